@@ -49,6 +49,8 @@ type Plan struct {
 	Blocked *Problem
 	// Notes are stored in status, and come back as Policy.Notes. Keep them few, short and stable.
 	Notes map[string]string
+	// Retired lists retry topics that the policy no longer uses and its consumers must still drain.
+	Retired []string
 }
 
 // Job is the changes to apply for one policy, and what became of them.
@@ -57,6 +59,8 @@ type Job struct {
 	Changes []Change
 	// Applied lists the changes that this job made.
 	Applied []Change
+	// Notes are merged over those of the plan.
+	Notes map[string]string
 	// Err is the first failure. Wrap a *Problem to choose the condition's reason.
 	Err error
 }

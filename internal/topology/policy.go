@@ -40,6 +40,9 @@ type Policy struct {
 
 	// SourceTopic is the highest of what every policy that owns this Kafka topic declares.
 	SourceTopic TopicSettings
+	// Peers are all accepted policies that name this Kafka topic, this one included, with their
+	// Created and Notes. Their own SourceTopic is as they declare it.
+	Peers []*Policy
 
 	// SourceExchange and RoutingKeys bind the RabbitMQ queue. Both are empty, or neither is.
 	SourceExchange string
