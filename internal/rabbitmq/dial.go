@@ -1,0 +1,115 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strconv"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/waybill-operator/waybill/internal/secret"
+	"github.com/waybill-operator/waybill/pkg/delivery"
+)
+
+const (
+	dialTimeout = 10 * time.Second
+	heartbeat   = 10 * time.Second
+)
+
+// Endpoint is a connection with its Secret read and its URL taken apart.
+type Endpoint struct {
+	// Address is the scheme, host and port, with no credentials.
+	Address string
+	VHost   string
+	// Username is empty when the client certificate is the login.
+	Username string
+	Password string
+}
+
+// ResolveEndpoint reads the connection's URL and Secret as they are now.
+func ResolveEndpoint(c *delivery.RabbitMQConnection) (Endpoint, error) {
+	// Both parsers quote the URL in their errors, and it may hold a password.
+	errURL := errors.New("the RabbitMQ URL cannot be read: write amqp://host:5672 or amqps://host:5671, and percent-encode any password in it")
+	parsed, err := url.Parse(c.URL)
+	if err != nil || parsed.Hostname() == "" {
+		return Endpoint{}, errURL
+	}
+	uri, err := amqp.ParseURI(c.URL)
+	if err != nil {
+		return Endpoint{}, errURL
+	}
+	if c.TLS != nil && uri.Scheme != "amqps" {
+		return Endpoint{}, errors.New("tls is set, but the RabbitMQ URL is not encrypted: write amqps://host:5671")
+	}
+	endpoint := Endpoint{
+		Address: uri.Scheme + "://" + net.JoinHostPort(uri.Host, strconv.Itoa(uri.Port)),
+		VHost:   cmp.Or(c.VHost, uri.Vhost),
+	}
+	switch {
+	case c.Secret != nil:
+		endpoint.Username, endpoint.Password, err = secret.Login(c.Secret, "")
+	case parsed.User != nil:
+		endpoint.Username, endpoint.Password = uri.Username, uri.Password
+	case c.TLS == nil || c.TLS.ClientSecret == nil:
+		err = errors.New("the RabbitMQ connection has no login: name a Secret with the keys username and password")
+	}
+	return endpoint, err
+}
+
+// Dial opens an AMQP connection that the broker lists under the given name. The
+// client's own recovery stays off: it can report a refused publish as confirmed
+// and ack the wrong delivery, so callers dial again and start afresh.
+func Dial(ctx context.Context, c *delivery.RabbitMQConnection, name string) (*amqp.Connection, error) {
+	endpoint, err := ResolveEndpoint(c)
+	if err != nil {
+		return nil, err
+	}
+	config := amqp.Config{
+		Vhost:      endpoint.VHost,
+		Heartbeat:  heartbeat,
+		SASL:       []amqp.Authentication{&amqp.PlainAuth{Username: endpoint.Username, Password: endpoint.Password}},
+		Properties: amqp.NewConnectionProperties(),
+	}
+	config.Properties.SetClientConnectionName(name)
+	if endpoint.Username == "" {
+		config.SASL = []amqp.Authentication{&amqp.ExternalAuth{}}
+	}
+	if config.TLSClientConfig, err = secret.TLSConfig(c.TLS); err != nil {
+		return nil, err
+	}
+
+	// The handshake takes no context, so closing the socket is what interrupts it.
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	keepSocket := func() bool { return true }
+	config.Dial = func(network, address string) (net.Conn, error) {
+		socket, err := new(net.Dialer).DialContext(ctx, network, address)
+		if err == nil {
+			keepSocket = context.AfterFunc(ctx, func() { _ = socket.Close() })
+		}
+		return socket, err
+	}
+	conn, err := amqp.DialConfig(endpoint.Address, config)
+	if !keepSocket() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		return nil, explainDial(err, endpoint)
+	}
+	return conn, nil
+}
+
+func explainDial(err error, endpoint Endpoint) error {
+	switch {
+	case errors.Is(err, amqp.ErrCredentials):
+		return fmt.Errorf("RabbitMQ at %s refused the login: check the username and password: %w", endpoint.Address, err)
+	case errors.Is(err, amqp.ErrVhost):
+		return fmt.Errorf("RabbitMQ at %s refused virtual host %q: create it and give the user permissions on it: %w", endpoint.Address, endpoint.VHost, err)
+	}
+	return fmt.Errorf("cannot reach RabbitMQ at %s: %w", endpoint.Address, err)
+}
