@@ -7,6 +7,10 @@ import (
 // DeliveryPolicyStatus is the last audit. It is written when it changes, and otherwise every ten
 // minutes, so counts in it are rounded. Metrics have the exact ones.
 type DeliveryPolicyStatus struct {
+	// AppliedGeneration is the last generation of the spec that was in place on the broker.
+	// Whatever differs from it afterwards is drift.
+	// +optional
+	AppliedGeneration int64 `json:"appliedGeneration,omitempty"`
 	// Boundaries has an entry for each hop of the route and each side effect.
 	// +optional
 	// +listType=atomic
@@ -16,6 +20,10 @@ type DeliveryPolicyStatus struct {
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+	// Contested lists settings that another writer keeps undoing, and that are no longer repaired.
+	// +optional
+	// +listType=atomic
+	Contested []string `json:"contested,omitempty"`
 	// Created lists broker objects that this policy made, each as its kind and name.
 	// +optional
 	// +listType=atomic

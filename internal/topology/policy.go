@@ -3,13 +3,14 @@
 package topology
 
 import (
-	"math"
 	"slices"
 	"time"
+
+	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
 // Forever is the retention without limit. It compares as the longest.
-const Forever = time.Duration(math.MaxInt64)
+const Forever = delivery.Forever
 
 // Management is how much a policy may write to its broker.
 type Management string
@@ -24,12 +25,17 @@ const (
 // Policy is a DeliveryPolicy with every default applied. Where it matters whether a value was
 // declared, zero stands for omitted.
 type Policy struct {
+	// Settings has the derived names. Under AtMostOnce it has one attempt.
+	delivery.Settings
+
 	// Owner is the resource's "namespace/name". It stays the same when the resource is made again.
 	Owner      string
 	Management Management
 	// OwnsSource is false under RetryOnly and Observe, and for a tenant that may only subscribe to
-	// the source topic or exchange. Changes marked Source are then not made.
+	// its Kafka topic. Changes marked Source are then not made.
 	OwnsSource bool
+	// SubscribesOnly marks a tenant that may read from the source topic or exchange, and no more.
+	SubscribesOnly bool
 	// Dispatched says that the dispatcher is the consumer.
 	Dispatched bool
 

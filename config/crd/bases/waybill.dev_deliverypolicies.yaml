@@ -1842,6 +1842,12 @@ spec:
               DeliveryPolicyStatus is the last audit. It is written when it changes, and otherwise every ten
               minutes, so counts in it are rounded. Metrics have the exact ones.
             properties:
+              appliedGeneration:
+                description: |-
+                  AppliedGeneration is the last generation of the spec that was in place on the broker.
+                  Whatever differs from it afterwards is drift.
+                format: int64
+                type: integer
               boundaries:
                 description: Boundaries has an entry for each hop of the route and
                   each side effect.
@@ -1956,6 +1962,13 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              contested:
+                description: Contested lists settings that another writer keeps undoing,
+                  and that are no longer repaired.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               created:
                 description: Created lists broker objects that this policy made, each
                   as its kind and name.
