@@ -1,6 +1,9 @@
 package delivery
 
-import "context"
+import (
+	"context"
+	"errors"
+)
 
 // Outcome is what became of one publish. Only Confirmed lets the sender forget the message.
 type Outcome uint8
@@ -24,9 +27,23 @@ type Result struct {
 	Err     error
 }
 
-// Publisher sends messages to one broker and waits for its answer.
+// ErrBehind is the cause of a Refused message that was kept from the broker
+// because an earlier one of its topic and key was not confirmed.
+var ErrBehind = errors.New("an earlier message of the same key was not confirmed")
+
+// Publisher sends messages to one broker and waits for its answer. It is safe
+// for concurrent use, connects on first use, and reconnects by itself.
 type Publisher interface {
 	// Publish returns one result for each message, in the same order.
+	//
+	// Within one call, no message reaches the broker ahead of an earlier one
+	// with the same topic and key, whatever becomes of that one. Unroutable and
+	// Invalid are verdicts on the message itself, never on a neighbour.
+	//
+	// It returns soon after ctx ends, with Unknown for what is unanswered. Give
+	// ctx a deadline: a broker can stall for ever. The bytes of an Unknown
+	// message may still be read afterwards, so do not overwrite them.
 	Publish(ctx context.Context, messages []Message) []Result
+	// Close drops the connection. Calls in progress end with Unknown.
 	Close() error
 }
