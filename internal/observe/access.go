@@ -20,27 +20,31 @@ import (
 // Access resolves a connectionRef for a resource in the given namespace. A refusal is a
 // *topology.Problem, whose reason is ConnectionNotFound or NotShared; any other error is transient.
 func Access(ctx context.Context, reader client.Reader, namespace string, ref v1alpha1.ConnectionRef) (policy.Access, error) {
-	key := policy.ConnectionKey(namespace, ref)
-	// A list, unlike a get, tells a namespace that is not watched from a failure.
-	var connections v1alpha1.BrokerConnectionList
-	if err := reader.List(ctx, &connections, client.UnsafeDisableDeepCopy); err != nil {
-		return policy.Access{}, fmt.Errorf("list BrokerConnections: %w", err)
+	connection, err := BrokerConnection(ctx, reader, policy.ConnectionKey(namespace, ref))
+	if err != nil {
+		return policy.Access{}, err
 	}
-	for i := range connections.Items {
-		connection := &connections.Items[i]
-		if client.ObjectKeyFromObject(connection) != key {
-			continue
+	var tenant corev1.Namespace
+	if connection.Namespace != namespace && connection.Spec.Sharing != nil {
+		if err := reader.Get(ctx, client.ObjectKey{Name: namespace}, &tenant); err != nil {
+			return policy.Access{}, fmt.Errorf("read the labels of namespace %s: %w", namespace, err)
 		}
-		var tenant corev1.Namespace
-		if key.Namespace != namespace && connection.Spec.Sharing != nil {
-			if err := reader.Get(ctx, client.ObjectKey{Name: namespace}, &tenant); err != nil && !apierrors.IsNotFound(err) {
-				return policy.Access{}, fmt.Errorf("read the labels of namespace %s: %w", namespace, err)
-			}
+	}
+	return policy.Admit(connection, namespace, tenant.Labels)
+}
+
+// BrokerConnection reads a connection. A missing one is a *topology.Problem.
+func BrokerConnection(ctx context.Context, reader client.Reader, key client.ObjectKey) (*v1alpha1.BrokerConnection, error) {
+	var connection v1alpha1.BrokerConnection
+	err := reader.Get(ctx, key, &connection)
+	if apierrors.IsNotFound(err) {
+		return nil, &topology.Problem{
+			Reason:  v1alpha1.ReasonConnectionNotFound,
+			Message: fmt.Sprintf("BrokerConnection %s does not exist in a namespace that Waybill watches: create it", key),
 		}
-		return policy.Admit(connection.DeepCopy(), namespace, tenant.Labels)
 	}
-	return policy.Access{}, &topology.Problem{
-		Reason:  v1alpha1.ReasonConnectionNotFound,
-		Message: fmt.Sprintf("BrokerConnection %s does not exist in a namespace that Waybill watches: create it", key),
+	if err != nil {
+		return nil, fmt.Errorf("read BrokerConnection %s: %w", key, err)
 	}
+	return &connection, nil
 }

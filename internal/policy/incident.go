@@ -1,0 +1,145 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/waybill-operator/waybill/api/v1alpha1"
+)
+
+// ReasonDrift is the reason of an incident that a repair ended.
+const ReasonDrift = "Drift"
+
+const (
+	reasonEarlierIncidents = "EarlierIncidents"
+	maxIncidents           = 10
+)
+
+// incidents carries the earlier ones forward, and adds what this audit saw.
+func incidents(resource *v1alpha1.DeliveryPolicy, previous []v1alpha1.Incident, o *Outcome, applied bool) []v1alpha1.Incident {
+	log := incidentLog{resource: resource, list: slices.Clone(previous), from: metav1.NewTime(o.LastRead).Rfc3339Copy(), now: metav1.NewTime(o.Now).Rfc3339Copy()}
+	// Until a policy has been in place once, what is missing has lost nothing that it promised.
+	if applied && o.Policy != nil {
+		log.update(o)
+	}
+	log.list = slices.DeleteFunc(log.list, func(i v1alpha1.Incident) bool {
+		return i.Until != nil && listed(resource, v1alpha1.AnnotationAcknowledge, i.ID)
+	})
+	log.foldOldest()
+	return log.list
+}
+
+type incidentLog struct {
+	resource  *v1alpha1.DeliveryPolicy
+	list      []v1alpha1.Incident
+	from, now metav1.Time
+}
+
+func (l *incidentLog) update(o *Outcome) {
+	current := slices.Concat(o.Report.Findings, o.Findings)
+	alreadyOpen := slices.ContainsFunc(o.BeforeRepair, func(f Finding) bool { return f.Loss && l.isOpen(f) })
+
+	var exposures []string
+	for _, repair := range o.Repairs {
+		if repair.Exposure != "" {
+			exposures = append(exposures, repair.Object.String()+": "+repair.Exposure)
+		}
+	}
+	switch {
+	case len(exposures) == 0:
+		for _, f := range o.BeforeRepair {
+			l.open(f)
+		}
+	case !alreadyOpen:
+		// The repairs tell the same story as the findings before them, and more exactly.
+		l.add(ReasonDrift, strings.Join(bounded(exposures, 5), "; "))
+	}
+	for _, f := range current {
+		l.open(f)
+	}
+
+	for i := range l.list {
+		incident := &l.list[i]
+		if incident.Until == nil && (incident.Reason == ReasonDrift || o.Unreadable == nil && !mayLast(*incident, current)) {
+			incident.Until = &l.now
+		}
+	}
+}
+
+// mayLast reports whether the incident's fault is still there, or its hop cannot be read.
+func mayLast(incident v1alpha1.Incident, current []Finding) bool {
+	return slices.ContainsFunc(current, func(f Finding) bool {
+		return isOnHop(incident, f.Hop) && (f.State == Unknown || f.Reason == incident.Reason && f.State == Broken)
+	})
+}
+
+func isOnHop(incident v1alpha1.Incident, hop Hop) bool {
+	return strings.HasPrefix(incident.Cause, string(hop)+": ")
+}
+
+func (l *incidentLog) isOpen(f Finding) bool {
+	return slices.ContainsFunc(l.list, func(i v1alpha1.Incident) bool { return i.Until == nil && i.Reason == f.Reason && isOnHop(i, f.Hop) })
+}
+
+func (l *incidentLog) open(f Finding) {
+	if f.Loss && f.State == Broken && !l.isOpen(f) {
+		l.add(f.Reason, string(f.Hop)+": "+f.Summary)
+	}
+}
+
+func (l *incidentLog) add(reason, cause string) {
+	// The id follows from the last, so that no acknowledgement covers a later incident.
+	id := token(l.resource.UID, reason, cause, l.now.Unix(), l.resource.Annotations[v1alpha1.AnnotationAcknowledge], incidentIDs(l.list))
+	l.list = append(l.list, v1alpha1.Incident{ID: id, Reason: reason, Cause: cause, From: l.from})
+}
+
+// foldOldest keeps the list short by widening one window. No window is ever dropped.
+func (l *incidentLog) foldOldest() {
+	isClosed := func(i v1alpha1.Incident) bool { return i.Until != nil }
+	for len(l.list) > maxIncidents {
+		first := slices.IndexFunc(l.list, isClosed)
+		gap := slices.IndexFunc(l.list[first+1:], isClosed)
+		if gap < 0 {
+			return
+		}
+		second := first + 1 + gap
+		a, b := l.list[first], l.list[second]
+		if a.Until.Before(b.Until) {
+			a.Until = b.Until
+		}
+		l.list[first] = v1alpha1.Incident{
+			ID: token(a.ID, b.ID), Reason: reasonEarlierIncidents, Cause: "several incidents, the last of them " + b.Cause,
+			From: a.From, Until: a.Until,
+		}
+		l.list = slices.Delete(l.list, second, second+1)
+	}
+}
+
+func incidentIDs(list []v1alpha1.Incident) string {
+	ids := make([]string, len(list))
+	for i, incident := range list {
+		ids[i] = incident.ID
+	}
+	return strings.Join(ids, ",")
+}
+
+// incidentWarning is empty unless an incident has ended. One that lasts shows on the route.
+func incidentWarning(resource *v1alpha1.DeliveryPolicy, list []v1alpha1.Incident) string {
+	closed := slices.DeleteFunc(slices.Clone(list), func(i v1alpha1.Incident) bool { return i.Until == nil })
+	if len(closed) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("Incidents: messages may have been lost; check each window above, then run: %s",
+		annotateCommand(resource, v1alpha1.AnnotationAcknowledge, incidentIDs(closed)))
+}
+
+// bounded keeps the first lines, and counts the rest.
+func bounded(lines []string, limit int) []string {
+	if len(lines) <= limit {
+		return lines
+	}
+	return append(lines[:limit:limit], fmt.Sprintf("and %d more", len(lines)-limit))
+}
