@@ -65,6 +65,11 @@ func ResolveEndpoint(c *delivery.RabbitMQConnection) (Endpoint, error) {
 // client's own recovery stays off: it can report a refused publish as confirmed
 // and ack the wrong delivery, so callers dial again and start afresh.
 func Dial(ctx context.Context, c *delivery.RabbitMQConnection, name string) (*amqp.Connection, error) {
+	return dialThrough(ctx, c, name, func(socket net.Conn) net.Conn { return socket })
+}
+
+// dialThrough is Dial with a wrapper around the socket, beneath TLS.
+func dialThrough(ctx context.Context, c *delivery.RabbitMQConnection, name string, wrap func(net.Conn) net.Conn) (*amqp.Connection, error) {
 	endpoint, err := ResolveEndpoint(c)
 	if err != nil {
 		return nil, err
@@ -89,10 +94,11 @@ func Dial(ctx context.Context, c *delivery.RabbitMQConnection, name string) (*am
 	keepSocket := func() bool { return true }
 	config.Dial = func(network, address string) (net.Conn, error) {
 		socket, err := new(net.Dialer).DialContext(ctx, network, address)
-		if err == nil {
-			keepSocket = context.AfterFunc(ctx, func() { _ = socket.Close() })
+		if err != nil {
+			return nil, err
 		}
-		return socket, err
+		keepSocket = context.AfterFunc(ctx, func() { _ = socket.Close() })
+		return wrap(socket), nil
 	}
 	conn, err := amqp.DialConfig(endpoint.Address, config)
 	if !keepSocket() {

@@ -1,0 +1,175 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/waybill-operator/waybill/pkg/delivery"
+)
+
+const (
+	// defaultMessageLimit is Kafka's default max.message.bytes.
+	defaultMessageLimit = 1_048_588
+	// The client takes batch limits in this range.
+	minBatchLimit, maxBatchLimit = 512, 64 << 20
+)
+
+var publishableTopic = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
+
+// errStaleProducer says that a topic has changed since the client cached it.
+var errStaleProducer = errors.New("a topic has changed")
+
+// topicInfo is what decides, before anything is sent, whether a message can be.
+type topicInfo struct {
+	// verdict has an Err if no message can go to the topic.
+	verdict delivery.Result
+	// limit is max.message.bytes, or the default if assumed.
+	limit   int
+	assumed bool
+	// doubted has the topic looked up again.
+	doubted bool
+}
+
+func (t topicInfo) judge(m *delivery.Message) delivery.Result {
+	size := batchSize(m)
+	if t.verdict.Err != nil || size <= t.limit {
+		return t.verdict
+	}
+	remedy := "raise its max.message.bytes, or shrink the message"
+	if t.assumed {
+		remedy = "this is Kafka's default, assumed because the user may not DescribeConfigs on the topic"
+	}
+	return delivery.Result{Outcome: delivery.Invalid,
+		Err: fmt.Errorf("the message is too large: it takes %d bytes and topic %q allows %d; %s", size, m.Topic, t.limit, remedy)}
+}
+
+// batchSize is at least the size of an uncompressed batch that holds only m.
+func batchSize(m *delivery.Message) int {
+	const batchAndRecordOverhead, headerOverhead = 96, 8
+	size := batchAndRecordOverhead + len(m.Key) + len(m.Payload) + len(delivery.HeaderID) + len(m.ID) + headerOverhead
+	for _, header := range m.Headers {
+		size += len(header.Key) + len(header.Value) + headerOverhead
+	}
+	return size
+}
+
+func errForbidden(topic string) error {
+	return fmt.Errorf("the Kafka user may not write to topic %q: grant it Write on the topic", topic)
+}
+
+func (p *producer) batchLimit(topic string) int32 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return int32(max(p.topics[topic].limit, minBatchLimit))
+}
+
+func (p *producer) doubt(topic string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	info := p.topics[topic]
+	info.doubted = true
+	p.topics[topic] = info
+}
+
+// topicsOf describes the topics of the messages. Only good news comes from the
+// cache: a message is never turned away on an old reading.
+func (p *producer) topicsOf(ctx context.Context, messages []delivery.Message, indices []int) (map[string]topicInfo, error) {
+	largest := map[string]int{}
+	for _, i := range indices {
+		largest[messages[i].Topic] = max(largest[messages[i].Topic], batchSize(&messages[i]))
+	}
+	topics := make(map[string]topicInfo, len(largest))
+	var unsure []string
+	p.mu.Lock()
+	for topic, size := range largest {
+		switch info, cached := p.topics[topic]; {
+		case cached && !info.doubted && size <= info.limit:
+			topics[topic] = info
+		case !publishableTopic.MatchString(topic) || topic == "." || topic == "..":
+			topics[topic] = topicInfo{verdict: delivery.Result{Outcome: delivery.Invalid,
+				Err: errors.New("the topic is no Kafka topic name: use 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-'")}}
+		default:
+			unsure = append(unsure, topic)
+		}
+	}
+	p.mu.Unlock()
+	if len(unsure) == 0 {
+		return topics, nil
+	}
+	if err := p.lookUp(ctx, unsure, topics); err != nil {
+		return nil, err
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, topic := range unsure {
+		info := topics[topic]
+		if old, cached := p.topics[topic]; cached && old.limit != info.limit {
+			return nil, errStaleProducer
+		}
+		if info.verdict.Err == nil {
+			p.topics[topic] = info
+		}
+	}
+	return topics, nil
+}
+
+// lookUp asks a broker whether the named topics exist, and for their limits.
+func (p *producer) lookUp(ctx context.Context, names []string, topics map[string]topicInfo) error {
+	metadata := kmsg.NewPtrMetadataRequest()
+	metadata.AllowAutoTopicCreation = false
+	for _, name := range names {
+		metadata.Topics = append(metadata.Topics, kmsg.MetadataRequestTopic{Topic: &name})
+	}
+	found, err := metadata.RequestWith(ctx, p.client)
+	if err != nil {
+		return err
+	}
+	if len(found.Topics) != len(names) {
+		return fmt.Errorf("asked about %d topics and was told of %d", len(names), len(found.Topics))
+	}
+	describe := kmsg.NewPtrDescribeConfigsRequest()
+	for _, topic := range found.Topics {
+		if topic.Topic == nil {
+			return errors.New("the broker's metadata has a topic with no name")
+		}
+		name := *topic.Topic
+		switch err := kerr.ErrorForCode(topic.ErrorCode); {
+		case err == nil:
+			topics[name] = topicInfo{limit: defaultMessageLimit, assumed: true}
+			describe.Resources = append(describe.Resources, kmsg.DescribeConfigsRequestResource{
+				ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: []string{"max.message.bytes"}})
+		case errors.Is(err, kerr.UnknownTopicOrPartition):
+			topics[name] = topicInfo{verdict: delivery.Result{Outcome: delivery.Unroutable,
+				Err: fmt.Errorf("topic %q does not exist: create it, for example with a DeliveryPolicy", name)}}
+		case errors.Is(err, kerr.TopicAuthorizationFailed):
+			topics[name] = topicInfo{verdict: delivery.Result{Outcome: delivery.Unroutable, Err: errForbidden(name)}}
+		default:
+			topics[name] = topicInfo{verdict: delivery.Result{Outcome: delivery.Refused, Err: fmt.Errorf("topic %q: %w", name, err)}}
+		}
+	}
+	if len(describe.Resources) == 0 {
+		return nil
+	}
+	described, err := describe.RequestWith(ctx, p.client)
+	if err != nil {
+		return err
+	}
+	for _, resource := range described.Resources {
+		for _, config := range resource.Configs {
+			if config.Name != "max.message.bytes" || config.Value == nil {
+				continue
+			}
+			if limit, err := strconv.Atoi(*config.Value); err == nil {
+				topics[resource.ResourceName] = topicInfo{limit: min(limit, maxBatchLimit)}
+			}
+		}
+	}
+	return nil
+}
