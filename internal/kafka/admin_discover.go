@@ -1,0 +1,44 @@
+package kafka
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/waybill-operator/waybill/internal/topology"
+)
+
+// strayTiers finds, by dead-letter topic, the retry topics of routes that take over from an earlier
+// policy with another ladder. They may hold messages that nothing else would lead a consumer to.
+// This is the only read of every topic's name, and a policy needs it once.
+func (r *reading) strayTiers(ctx context.Context, routes []topology.KafkaRoute) (map[string][]string, error) {
+	adopting := slices.DeleteFunc(slices.Clone(routes), func(route topology.KafkaRoute) bool {
+		return !route.Unrecorded || !r.Topics[route.DeadLetter].Exists()
+	})
+	if len(adopting) == 0 {
+		return nil, nil
+	}
+	req := kmsg.NewPtrMetadataRequest()
+	meta, err := req.RequestWith(ctx, r.broker(r.via.id))
+	if err != nil {
+		return nil, explain(err, "list the topics")
+	}
+	byStem := map[string][]string{}
+	for _, t := range meta.Topics {
+		name := text(t.Topic)
+		if at := strings.LastIndex(name, ".retry."); at >= 0 {
+			byStem[name[:at]] = append(byStem[name[:at]], name)
+		}
+	}
+	strays := map[string][]string{}
+	for _, route := range adopting {
+		for _, name := range byStem[route.Group+"."+route.Topic] {
+			if route.IsStrayTier(name) {
+				strays[route.DeadLetter] = append(strays[route.DeadLetter], name)
+			}
+		}
+	}
+	return strays, nil
+}

@@ -1,0 +1,195 @@
+package kafka
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/waybill-operator/waybill/internal/topology"
+)
+
+// Offsets overstate what a log holds: each transaction adds a marker, and an aborted one leaves
+// its records. Judged by offsets alone, an idle group would lag for ever and then seem to lose
+// messages, and dead letters would count twice. So where it would change a verdict, a reading
+// fetches the stretch in question and counts what a consumer would get. What it cannot fetch,
+// for want of rights or within its budget, counts as messages.
+const (
+	scanPartitionBytes = 256 << 10
+	scanBrokerBytes    = 1 << 20
+	// exactDeadLetters is how many dead letters of a partition are counted one by one.
+	exactDeadLetters = 1000
+	// scanMemory is how long a scan is kept that no reading has asked for.
+	scanMemory = 10 * time.Minute
+)
+
+// scanKey names the stretch of a log that begins at an offset. What lies there never changes.
+type scanKey struct {
+	topicID   string
+	partition int32
+	from      int64
+}
+
+// scan is how far a stretch has been read.
+type scan struct {
+	// first is the offset of its first message, or next while there is none.
+	first, next int64
+	messages    int64
+	used        time.Time
+}
+
+type scanCache struct {
+	mu    sync.Mutex
+	scans map[scanKey]scan
+	swept time.Time
+}
+
+func (c *scanCache) get(key scanKey) scan {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s, ok := c.scans[key]
+	if !ok {
+		return scan{first: key.from, next: key.from}
+	}
+	s.used = time.Now()
+	c.scans[key] = s
+	return s
+}
+
+func (c *scanCache) put(key scanKey, s scan) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s.used = time.Now()
+	if s.used.Sub(c.swept) > scanMemory {
+		kept := map[scanKey]scan{}
+		for key, old := range c.scans {
+			if s.used.Sub(old.used) < scanMemory {
+				kept[key] = old
+			}
+		}
+		c.scans, c.swept = kept, s.used
+	}
+	c.scans[key] = s
+}
+
+// stretch is a scan that a reading wants, until it has found enough messages.
+type stretch struct {
+	topic     *topology.TopicState
+	partition int
+	from      int64
+	enough    int64
+}
+
+func (s stretch) key() scanKey { return scanKey{s.topic.ID, int32(s.partition), s.from} }
+
+// scanLogs counts dead letters, and moves each position that matters up to its next real message.
+func (r *reading) scanLogs(ctx context.Context, routes []topology.KafkaRoute) {
+	var wanted []stretch
+	unread := func(group *topology.GroupState, t *topology.TopicState, before func(topology.PartitionState) int64) {
+		for i, p := range t.Partitions {
+			if from := max(0, group.Position(t.Name, i)); from < before(p) {
+				wanted = append(wanted, stretch{t, i, from, 1})
+			}
+		}
+	}
+	for _, route := range routes {
+		group := r.Groups[route.Group]
+		if group == nil {
+			continue
+		}
+		unread(group, r.Topics[route.Topic], func(p topology.PartitionState) int64 { return p.Fresh })
+		for _, name := range route.Retired {
+			unread(group, r.Topics[name], func(p topology.PartitionState) int64 { return p.End })
+		}
+		if dlq := r.Topics[route.DeadLetter]; dlq != nil {
+			for i, p := range dlq.Partitions {
+				wanted = append(wanted, stretch{dlq, i, p.Start, exactDeadLetters})
+			}
+		}
+	}
+	r.advanceScans(ctx, wanted)
+
+	for _, route := range routes {
+		if dlq := r.Topics[route.DeadLetter]; dlq != nil {
+			dlq.Held = 0
+			for i, p := range dlq.Partitions {
+				s := r.scans.get(stretch{topic: dlq, partition: i, from: p.Start}.key())
+				dlq.Held += s.messages + max(0, p.End-s.next)
+			}
+		}
+	}
+	for _, group := range r.Groups {
+		for name, positions := range group.Positions {
+			t := r.Topics[name]
+			for i, position := range positions {
+				// Another reading may have scanned past the end that this one saw.
+				if end := t.Partitions[i].End; position != topology.NoOffset && position < end {
+					positions[i] = min(end, r.scans.get(stretch{topic: t, partition: i, from: position}.key()).first)
+				}
+			}
+		}
+	}
+}
+
+// advanceScans takes each unfinished scan one fetch further, with one request to each leader.
+func (r *reading) advanceScans(ctx context.Context, wanted []stretch) {
+	type fetched struct {
+		key scanKey
+		scan
+	}
+	asked, names := map[partitionKey]fetched{}, map[[16]byte]string{}
+	requests := map[int32]kmsg.Request{}
+	for _, want := range wanted {
+		p, s := want.topic.Partitions[want.partition], r.scans.get(want.key())
+		at := partitionKey{want.topic.Name, int32(want.partition)}
+		_, taken := asked[at]
+		if taken || !want.topic.Exists() || p.Err != nil || s.messages >= want.enough || s.next < p.Start || s.next >= p.End {
+			continue
+		}
+		asked[at] = fetched{want.key(), s}
+		id := parseTopicID(want.topic.ID)
+		names[id] = at.topic
+		if requests[p.Leader] == nil {
+			req := kmsg.NewPtrFetchRequest()
+			req.MaxBytes, req.IsolationLevel = scanBrokerBytes, 1 // read committed
+			requests[p.Leader] = req
+		}
+		partition := kmsg.NewFetchRequestTopicPartition()
+		partition.Partition, partition.FetchOffset, partition.PartitionMaxBytes = at.partition, s.next, scanPartitionBytes
+		req := requests[p.Leader].(*kmsg.FetchRequest)
+		req.Topics = append(req.Topics, kmsg.FetchRequestTopic{
+			Topic: at.topic, TopicID: id, Partitions: []kmsg.FetchRequestTopicPartition{partition},
+		})
+	}
+
+	for _, resp := range r.askEach(ctx, requests) {
+		for _, t := range resp.(*kmsg.FetchResponse).Topics {
+			if t.Topic == "" {
+				t.Topic = names[t.TopicID]
+			}
+			for i := range t.Partitions {
+				if f, ok := asked[partitionKey{t.Topic, t.Partitions[i].Partition}]; ok {
+					r.scans.put(f.key, f.extend(&t.Partitions[i]))
+				}
+			}
+		}
+	}
+}
+
+func (s scan) extend(answer *kmsg.FetchResponseTopicPartition) scan {
+	opts := kgo.ProcessFetchPartitionOpts{Offset: s.next, IsolationLevel: kgo.ReadCommitted()}
+	got, next := kgo.ProcessFetchPartition(opts, answer, kgo.DefaultDecompressor(), nil)
+	if got.Err != nil {
+		return s
+	}
+	if s.messages == 0 {
+		s.first = next
+		if len(got.Records) > 0 {
+			s.first = got.Records[0].Offset
+		}
+	}
+	s.next, s.messages = next, s.messages+int64(len(got.Records))
+	return s
+}
