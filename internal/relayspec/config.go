@@ -143,8 +143,12 @@ type WAL struct {
 	// Slot names the replication slot, such as a stopped Debezium connector's.
 	// The default is derived from the table.
 	Slot string `json:"slot,omitempty"`
-	// Publication names the publication. The default is derived from the table.
+	// Publication names the publication. The default is derived from the table,
+	// or is Debezium's dbz_publication when a slot is taken over.
 	Publication string `json:"publication,omitempty"`
+	// Retire has the relay send what the slot holds, then drop the slot and the
+	// publication that it created, and send no more. Slot.Dropped says when.
+	Retire bool `json:"retire,omitempty"`
 }
 
 // Encoding is the Kafka Connect converter whose bytes are reproduced.

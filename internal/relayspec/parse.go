@@ -120,6 +120,7 @@ func (p Postgres) validate(v *faults) {
 	oneOf(v, "postgres.mode", p.Mode, ModePoll, ModeWAL)
 	oneOf(v, "postgres.format", p.Format, FormatWaybill, FormatDebezium)
 	v.require(p.Mode == ModeWAL || p.WAL == WAL{}, "postgres.wal needs mode WAL")
+	p.WAL.validate(v)
 
 	v.require(p.Columns.Topic == "" || p.Columns.TopicTemplate == "", "postgres.columns takes topic or topicTemplate, not both")
 	_, err = ParseTemplate(p.Columns.TopicTemplate)

@@ -88,6 +88,12 @@ const (
 	ReasonConflicted          = "Conflicted"
 	ReasonBrokerUnavailable   = "BrokerUnavailable"
 	ReasonBrokerRefused       = "BrokerRefused"
+	// The reasons of WAL mode. With ReasonSlotGap, rows may have been missed.
+	ReasonWALUnavailable      = "WALUnavailable"
+	ReasonSlotUnusable        = "SlotUnusable"
+	ReasonSlotInUse           = "SlotInUse"
+	ReasonSlotGap             = "SlotGap"
+	ReasonPublicationUnusable = "PublicationUnusable"
 )
 
 // Facts is one reading of the database.
@@ -174,7 +180,8 @@ type VacuumBlocker struct {
 type Slot struct {
 	Name   string `json:"name"`
 	Active bool   `json:"active"`
-	// WALStatus is reserved, extended, unreserved or lost.
+	// WALStatus is reserved, extended, unreserved or lost, and empty while
+	// there is no such slot.
 	WALStatus string `json:"walStatus"`
 	// Failover says that standbys may keep a copy of the slot.
 	Failover bool `json:"failover"`
@@ -185,4 +192,14 @@ type Slot struct {
 	// SafeBytes is how much more WAL may be written before the slot is lost.
 	// It is nil when max_slot_wal_keep_size sets no limit.
 	SafeBytes *int64 `json:"safeBytes,omitempty"`
+	// WaitsForStandbys says that synchronized_standby_slots is set, so that no
+	// row is sent which a failover could erase.
+	WaitsForStandbys bool `json:"waitsForStandbys"`
+	// Gap says why rows may have been missed. The relay sends nothing until a
+	// person has chosen how to go on.
+	Gap string `json:"gap,omitempty"`
+	// Dropped says that WAL.Retire is set and that the slot is gone.
+	Dropped bool `json:"dropped,omitempty"`
+	// DropCommand is the SQL that drops the slot, and with it any unsent rows.
+	DropCommand string `json:"dropCommand"`
 }
