@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 )
@@ -28,4 +29,17 @@ func (s *Settings) OperationID(message *Message) (string, error) {
 		return "", Permanent(errors.New("the message has no id, so a repeat could not be recognised: have the producer set one"))
 	}
 	return message.ID, nil
+}
+
+// Subscription is "kafka:<group>:<topic>" or "rabbitmq:<vhost>:<queue>", and
+// empty if the settings name neither. It scopes duplicate markers: what locates
+// the messages cannot change, whereas a policy can return under another name.
+func (s *Settings) Subscription() string {
+	if k := s.Kafka; k != nil && k.Group != "" {
+		return "kafka:" + k.Group + ":" + k.Topic
+	}
+	if r := s.RabbitMQ; r != nil && r.Queue != "" {
+		return "rabbitmq:" + cmp.Or(r.VHost, "/") + ":" + r.Queue
+	}
+	return ""
 }

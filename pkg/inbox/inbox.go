@@ -123,7 +123,7 @@ func (c Config) resolve() (Config, error) {
 	settings.Deduplication.Strategy = strategy
 	settings.Deduplication.Retention = cmp.Or(settings.Deduplication.Retention, defaults.Deduplication.Retention)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
-	c.Consumer = pgstore.Key(cmp.Or(c.Consumer, subscription(*settings)))
+	c.Consumer = pgstore.Key(cmp.Or(c.Consumer, settings.Subscription()))
 
 	switch strategy {
 	case delivery.ProcessedMessages, delivery.BusinessKey, delivery.VersionCheck, delivery.Idempotent:
@@ -147,16 +147,4 @@ func (c Config) resolve() (Config, error) {
 		return c, errors.New("the strategy is Idempotent, which would ignore Config.Key: declare BusinessKey in the policy")
 	}
 	return c, nil
-}
-
-// subscription is named after what locates the messages, which cannot change,
-// and not after the policy, which can be recreated under another name.
-func subscription(settings delivery.Settings) string {
-	if k := settings.Kafka; k != nil && k.Group != "" {
-		return "kafka:" + k.Group + ":" + k.Topic
-	}
-	if r := settings.RabbitMQ; r != nil && r.Queue != "" {
-		return "rabbitmq:" + cmp.Or(r.VHost, "/") + ":" + r.Queue
-	}
-	return ""
 }
