@@ -47,6 +47,10 @@ const (
 	ReasonSecretNotFound = "SecretNotFound"
 	// ReasonSecretInvalid means that a referenced Secret lacks a key, or holds something unusable.
 	ReasonSecretInvalid = "SecretInvalid"
+	// ReasonSecretUnreadable means that Kubernetes refused or failed to give a referenced Secret.
+	ReasonSecretUnreadable = "SecretUnreadable"
+	// ReasonNamespaceUnreadable means that Kubernetes refused or failed to give a tenant's labels.
+	ReasonNamespaceUnreadable = "NamespaceUnreadable"
 	// ReasonBrokerError means that a broker request failed for a cause with no reason of its own.
 	ReasonBrokerError = "BrokerError"
 	// ReasonChildFailed means that a ConfigMap or Deployment could not be written.

@@ -44,10 +44,10 @@ type Policy struct {
 	// DeadLetterRetention is Forever unless declared.
 	DeadLetterRetention time.Duration
 
-	// SourceTopic is the highest of what every policy that owns this Kafka topic declares.
+	// SourceTopic is what this policy declares of its Kafka topic.
 	SourceTopic TopicSettings
 	// Peers are all accepted policies that name this Kafka topic, this one included, with their
-	// Created and Notes. Their own SourceTopic is as they declare it.
+	// Created and Notes.
 	Peers []*Policy
 
 	// SourceExchange and RoutingKeys bind the RabbitMQ queue. Both are empty, or neither is.

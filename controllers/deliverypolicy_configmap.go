@@ -1,0 +1,95 @@
+package controllers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/waybill-operator/waybill/api/v1alpha1"
+	"github.com/waybill-operator/waybill/pkg/delivery"
+)
+
+const kindDeliveryPolicy = "DeliveryPolicy"
+
+func deliveryConfigMapName(policyName string) string { return policyName + "-delivery" }
+
+// +kubebuilder:rbac:groups="",resources=configmaps,verbs=get;list;watch;create;update
+
+// syncConfigMap keeps the ConfigMap that gives a workload its names and settings.
+func (a *auditor) syncConfigMap(ctx context.Context, t *task) error {
+	key := client.ObjectKey{Namespace: t.resource.Namespace, Name: deliveryConfigMapName(t.resource.Name)}
+	var cached corev1.ConfigMap
+	err := a.client.Get(ctx, key, &cached, client.UnsafeDisableDeepCopy)
+	if err == nil && metav1.IsControlledBy(&cached, t.resource) && maps.Equal(cached.Data, t.settingsKeys(cached.Data)) {
+		return nil
+	}
+	if apierrors.IsNotFound(err) {
+		fresh := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}
+		t.fillConfigMap(fresh)
+		if err = a.client.Create(ctx, fresh); err == nil {
+			return nil
+		}
+	}
+	if err == nil || apierrors.IsAlreadyExists(err) {
+		err = retry.RetryOnConflict(retry.DefaultRetry, func() error { return a.updateConfigMap(ctx, t, key) })
+	}
+	if err != nil {
+		return fmt.Errorf("write ConfigMap %s: %w", key.Name, err)
+	}
+	return nil
+}
+
+func (a *auditor) updateConfigMap(ctx context.Context, t *task, key client.ObjectKey) error {
+	var stored corev1.ConfigMap
+	if err := a.live.Get(ctx, key, &stored); err != nil {
+		return err
+	}
+	// One that an earlier policy of this name left behind is taken over.
+	owner := metav1.GetControllerOf(&stored)
+	ours := owner == nil && stored.Labels[labelManagedBy] == managerName || owner != nil && owner.Kind == kindDeliveryPolicy && owner.Name == t.resource.Name
+	if !ours {
+		return errors.New("it exists and is not Waybill's: delete it, or give the policy another name")
+	}
+	if metav1.IsControlledBy(&stored, t.resource) && stored.Labels[labelManagedBy] == managerName && maps.Equal(stored.Data, t.settingsKeys(stored.Data)) {
+		return nil
+	}
+	t.fillConfigMap(&stored)
+	return a.client.Update(ctx, &stored)
+}
+
+func (t *task) fillConfigMap(configMap *corev1.ConfigMap) {
+	metav1.SetMetaDataLabel(&configMap.ObjectMeta, labelManagedBy, managerName)
+	configMap.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(t.resource, v1alpha1.GroupVersion.WithKind(kindDeliveryPolicy))}
+	configMap.Data = t.settingsKeys(configMap.Data)
+}
+
+// settingsKeys also brings the task's retired retry topics up to date. A consumer must never be told
+// to stop reading a tier that may hold messages, so until a reading of this generation says which are
+// left, all those in the present ConfigMap that the policy no longer uses count as retired.
+func (t *task) settingsKeys(present map[string]string) map[string]string {
+	if t.policy.Kafka == nil {
+		return t.policy.Keys()
+	}
+	kafka := *t.declared.Kafka
+	if t.memory.retiredAt == t.resource.Generation {
+		kafka.RetiredRetryTopics = t.memory.retired
+	} else if old, err := delivery.ParseSettings(func(key string) string { return present[key] }); err == nil && old.Kafka != nil &&
+		old.Kafka.Topic == kafka.Topic && old.Kafka.Group == kafka.Group {
+		for _, topic := range slices.Concat(old.Kafka.RetiredRetryTopics, old.Kafka.RetryTopics) {
+			if !slices.Contains(kafka.RetryTopics, topic) && !slices.Contains(kafka.RetiredRetryTopics, topic) {
+				kafka.RetiredRetryTopics = append(kafka.RetiredRetryTopics, topic)
+			}
+		}
+	}
+	kafka.RetiredRetryTopics = slices.Sorted(slices.Values(kafka.RetiredRetryTopics))
+	t.policy.Kafka = &kafka
+	return t.policy.Keys()
+}

@@ -1,0 +1,171 @@
+package controllers
+
+import (
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/waybill-operator/waybill/api/v1alpha1"
+	"github.com/waybill-operator/waybill/internal/policy"
+	"github.com/waybill-operator/waybill/internal/topology"
+)
+
+const (
+	// A setting that is undone for the third time within contestWindow has another owner.
+	repairsBeforeContest = 2
+	contestWindow        = time.Hour
+)
+
+// memory is what the manager knows of a policy between passes. It starts from the stored status, and
+// runs ahead of the cache and of a write that failed.
+type memory struct {
+	// mu guards what peers and metrics read. What it points to is replaced, never altered.
+	mu     sync.Mutex
+	status v1alpha1.DeliveryPolicyStatus
+	counts counts
+
+	// The rest belongs to whoever holds the policy in its queue.
+
+	// saved is the status that Kubernetes has at savedVersion.
+	saved        v1alpha1.DeliveryPolicyStatus
+	savedVersion string
+	firstRead    time.Time
+	lastRead     time.Time
+	retry        time.Duration
+	// settled is what the policy wanted when it was last in place, and nil if that was before a restart.
+	settled *intent
+	// unconfirmed are changes that were made since then.
+	unconfirmed []changeKey
+	repairs     map[string][]time.Time
+	// retired are the retry topics still to be drained, as a reading found them for generation retiredAt.
+	retired   []string
+	retiredAt int64
+}
+
+// counts are the exact figures of the last reading.
+type counts struct {
+	at                      time.Time
+	depth, lag, deadLetters *int64
+	oldestDeadLetter        time.Time
+}
+
+// intent is what can change a policy's plan while its own spec stays the same.
+type intent struct {
+	topic          topology.TopicSettings
+	durability     topology.Durability
+	subscribesOnly bool
+}
+
+func intentOf(t *task) intent {
+	return intent{t.sourceTopic(), t.policy.Durability, t.policy.SubscribesOnly}
+}
+
+type changeKey struct {
+	object      topology.Object
+	description string
+}
+
+func keyOf(change topology.Change) changeKey { return changeKey{change.Object, change.Description} }
+
+func newMemory(resource *v1alpha1.DeliveryPolicy) *memory {
+	m := &memory{status: resource.Status, saved: resource.Status, savedVersion: resource.ResourceVersion, lastRead: resource.CreationTimestamp.Time}
+	if at := resource.Status.LastAuditTime; at != nil {
+		m.lastRead, m.counts.at = at.Time, at.Time
+	}
+	return m
+}
+
+func (m *memory) snapshot() v1alpha1.DeliveryPolicyStatus {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.status
+}
+
+func (m *memory) everApplied() bool { return m.snapshot().AppliedGeneration > 0 }
+
+// inPlace reports whether the broker has been as the policy now wants it.
+func (m *memory) inPlace(t *task) bool {
+	return m.snapshot().AppliedGeneration == t.resource.Generation && (m.settled == nil || *m.settled == intentOf(t))
+}
+
+func (m *memory) records() (created []topology.Object, notes map[string]string) {
+	status := m.snapshot()
+	for _, line := range status.Created {
+		kind, name, _ := strings.Cut(line, " ")
+		created = append(created, topology.Object{Kind: topology.Kind(kind), Name: name})
+	}
+	return created, status.Notes
+}
+
+func (m *memory) setNotes(notes map[string]string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.status.Notes = notes
+}
+
+// noteApplied records a write. It is false for one that is only being made again because no reading
+// has yet shown it.
+func (m *memory) noteApplied(change topology.Change, repair bool, now time.Time) (fresh bool) {
+	if repair && change.Action == topology.Update {
+		if m.repairs == nil {
+			m.repairs = map[string][]time.Time{}
+		}
+		setting := policy.SettingOf(change)
+		m.repairs[setting] = append(m.recentRepairs(setting, now), now)
+	}
+	if fresh = !slices.Contains(m.unconfirmed, keyOf(change)); fresh {
+		m.unconfirmed = append(m.unconfirmed, keyOf(change))
+	}
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	line, created := change.Object.String(), slices.Clone(m.status.Created)
+	if change.Action == topology.Delete {
+		m.status.Created = slices.DeleteFunc(created, func(other string) bool { return other == line })
+	} else if change.Action == topology.Create && change.Record && !slices.Contains(created, line) {
+		m.status.Created = append(created, line)
+	}
+	return fresh
+}
+
+func (m *memory) recentRepairs(setting string, now time.Time) []time.Time {
+	return slices.DeleteFunc(slices.Clone(m.repairs[setting]), func(at time.Time) bool { return now.Sub(at) > contestWindow })
+}
+
+// isContested is never true of a missing object: to leave that unrepaired would lose messages.
+func (m *memory) isContested(resource *v1alpha1.DeliveryPolicy, change topology.Change, now time.Time) bool {
+	status, setting := m.snapshot(), policy.SettingOf(change)
+	return change.Action == topology.Update && status.ObservedGeneration == resource.Generation &&
+		(slices.Contains(status.Contested, setting) || len(m.recentRepairs(setting, now)) >= repairsBeforeContest)
+}
+
+// remember takes in the end of a pass or audit.
+func (m *memory) remember(t *task, status v1alpha1.DeliveryPolicyStatus) {
+	o, previous := &t.outcome, m.snapshot()
+	for _, setting := range previous.Contested {
+		if !slices.Contains(status.Contested, setting) {
+			delete(m.repairs, setting)
+		}
+	}
+	if previous.ObservedGeneration != status.ObservedGeneration {
+		m.repairs = nil
+	}
+	if m.firstRead.IsZero() {
+		m.firstRead = time.Now()
+	}
+	now := counts{at: m.counts.at}
+	if o.Refusal == nil && o.Unreadable == nil {
+		m.lastRead = o.Now
+		now = counts{o.Now, o.Report.Depth, o.Report.Lag, o.Report.DeadLetters, o.Report.OldestDeadLetter}
+		m.unconfirmed = slices.DeleteFunc(m.unconfirmed, func(key changeKey) bool {
+			return !slices.ContainsFunc(t.plan.Changes, func(change topology.Change) bool { return keyOf(change) == key })
+		})
+		if o.Settled() && o.Decision.Blocked == nil {
+			m.settled = new(intentOf(t))
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.status, m.counts = status, now
+}

@@ -1,0 +1,168 @@
+package controllers
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/waybill-operator/waybill/api/v1alpha1"
+	"github.com/waybill-operator/waybill/internal/policy"
+	"github.com/waybill-operator/waybill/internal/topology"
+)
+
+const (
+	// maxRounds bounds the writes and readings of one pass. A longer plan goes on in the next.
+	maxRounds = 4
+	// A batch of writes may take this many times as long as a reading.
+	applyTimeouts = 6
+)
+
+// pass brings a batch of policies to their specs: it reads, audits, and only then writes; and reads
+// again, since status tells only of what was seen.
+func (l *lane) pass(ctx context.Context, batch []ticket) {
+	v, err := l.view(ctx)
+	if err != nil {
+		l.logFailure(ctx, err, "resolve the policies of a BrokerConnection", l.connection)
+		return
+	}
+	var entries []*entry
+	for _, t := range batch {
+		if e := v.entries[t.policy]; e != nil && e.connection == l.connection {
+			entries = append(entries, e)
+		}
+	}
+	tasks := newTasks(v, entries)
+	inParallel(tasks, func(t *task) { t.dropped = !l.prepare(ctx, t) })
+	tasks = slices.DeleteFunc(tasks, func(t *task) bool { return t.dropped })
+
+	for round, open := 0, tasks; len(open) > 0; round++ {
+		seen, unreadable := l.read(ctx, open)
+		var writing []*task
+		var jobs []*topology.Job
+		for _, t := range open {
+			t.judge(seen, unreadable)
+			if job := t.nextJob(); job != nil && round < maxRounds {
+				writing, jobs = append(writing, t), append(jobs, job)
+			}
+		}
+		l.apply(ctx, jobs)
+		for i, t := range writing {
+			t.record(jobs[i], round == 0)
+		}
+		open = writing
+	}
+
+	// What was created or repaired must reach status even if the manager is told to stop just now.
+	stopping := ctx.Err() != nil
+	if stopping {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+		defer cancel()
+	}
+	inParallel(tasks, func(t *task) {
+		if !stopping {
+			l.finish(ctx, t)
+		} else if len(t.applied) > 0 {
+			t.interrupted()
+			l.report(ctx, t, false)
+		}
+	})
+}
+
+func (l *lane) apply(ctx context.Context, jobs []*topology.Job) {
+	if len(jobs) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, applyTimeouts*l.options.BrokerTimeout)
+	defer cancel()
+	if down := l.withBroker(func(b broker) { b.Apply(ctx, jobs) }); down != nil {
+		for _, job := range jobs {
+			job.Err = down
+		}
+	}
+}
+
+// prepare does what must come before any broker write. It is false if nothing more is to be done.
+func (l *lane) prepare(ctx context.Context, t *task) bool {
+	if t.deleting() {
+		return l.prepareDeletion(ctx, t)
+	}
+	err := l.setFinalizer(ctx, t.resource, t.resource.Spec.DeletionPolicy == v1alpha1.DeletionDelete)
+	if err == nil && t.refusal == nil {
+		err = l.syncConfigMap(ctx, t)
+	}
+	t.fail(err, v1alpha1.ReasonChildFailed)
+	return true
+}
+
+// finish does what depends on the broker's state, writes status, and asks for another pass if one would help.
+func (l *lane) finish(ctx context.Context, t *task) {
+	o := &t.outcome
+	switch {
+	case t.deleting():
+		if o.Settled() && o.Decision.Blocked == nil {
+			l.release(ctx, t)
+			return
+		}
+	case t.refusal != nil:
+		if t.refusal.Reason != v1alpha1.ReasonConnectionNotFound && t.refusal.Reason != v1alpha1.ReasonNamespaceUnreadable {
+			// The names are not, or no longer, this policy's to read.
+			l.logFailure(ctx, l.stopDispatcher(ctx, t.resource), "stop a dispatcher", client.ObjectKeyFromObject(t.resource))
+		}
+	default:
+		if k := t.policy.Kafka; k != nil && o.Unreadable == nil && !slices.Equal(k.RetiredRetryTopics, t.memory.retired) {
+			t.fail(l.syncConfigMap(ctx, t), v1alpha1.ReasonChildFailed)
+		}
+		if t.memory.everApplied() || o.Settled() && o.Decision.Blocked == nil {
+			findings, err := l.syncDispatcher(ctx, t.resource, t.policy, t.access)
+			t.fail(err, v1alpha1.ReasonChildFailed)
+			o.Findings = findings
+		}
+		o.Findings = append(o.Findings, l.publishFindings(ctx, t.resource, t.policy, t.scope)...)
+	}
+	if ctx.Err() != nil {
+		return
+	}
+
+	// While the broker is away it is the audit that tries again, once for all.
+	moving := o.Refusal == nil && o.Unreadable == nil && (o.Report.Unsettled || !o.Settled() && t.policy.Management != topology.Observe)
+	if saved := l.report(ctx, t, moving); saved && !moving {
+		t.memory.retry = 0
+		return
+	}
+	if t.memory.retry = min(max(firstRetry, 2*t.memory.retry), l.options.AuditInterval); t.memory.retry < l.options.AuditInterval {
+		again := ticketFor(t.resource)
+		time.AfterFunc(t.memory.retry, func() { l.queue.add(again) })
+	}
+}
+
+// report writes status and events, and is false if the write failed.
+func (l *lane) report(ctx context.Context, t *task, moving bool) bool {
+	status := policy.Status(t.resource, t.memory.snapshot(), &t.outcome)
+	t.memory.remember(t, status)
+	for _, repair := range t.outcome.Repairs {
+		l.repairEvent(t.resource, repair)
+	}
+	for _, change := range t.applied {
+		if change.Risk != "" {
+			l.approvalEvent(t.resource, change)
+		}
+	}
+	if moving && t.stillStarting(status) {
+		return true
+	}
+	err := l.saveStatus(ctx, t, status)
+	l.logFailure(ctx, err, "write the status of a DeliveryPolicy", client.ObjectKeyFromObject(t.resource))
+	return err == nil
+}
+
+// logFailure leaves out what is no fault: a stop, and a write that lost to a newer one and will be redone.
+func (a *auditor) logFailure(ctx context.Context, err error, what string, resource types.NamespacedName) {
+	if err != nil && ctx.Err() == nil && !apierrors.IsConflict(err) {
+		a.log.Error(err, "cannot "+what, "resource", resource)
+	}
+}

@@ -1,0 +1,151 @@
+package controllers
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/waybill-operator/waybill/api/v1alpha1"
+)
+
+// maxBatch bounds the policies of one pass, and so its memory and the wait of its first policy.
+const maxBatch = 256
+
+// ticket is a policy's place in a queue.
+type ticket struct {
+	policy types.NamespacedName
+	// topic is the Kafka source. Two passes never work on one topic at once.
+	topic string
+	// edited puts a spec that has not been seen ahead of repairs and rechecks.
+	edited bool
+}
+
+func ticketFor(resource *v1alpha1.DeliveryPolicy) ticket {
+	t := ticket{policy: client.ObjectKeyFromObject(resource), edited: resource.Generation != resource.Status.ObservedGeneration}
+	if resource.Spec.Kafka != nil {
+		t.topic = resource.Spec.Kafka.Topic
+	}
+	return t
+}
+
+// queue hands out the policies of one connection in batches, and sees that only one pass or audit
+// holds a policy at a time.
+type queue struct {
+	mu      sync.Mutex
+	changed *sync.Cond
+	waiting []ticket
+	queued  map[types.NamespacedName]bool
+	held    map[types.NamespacedName]bool
+	topics  map[string]bool
+	// touched are the policies that a pass has held since the audit began to read.
+	touched map[types.NamespacedName]bool
+}
+
+func newQueue() *queue {
+	q := &queue{
+		queued: map[types.NamespacedName]bool{}, held: map[types.NamespacedName]bool{},
+		topics: map[string]bool{}, touched: map[types.NamespacedName]bool{},
+	}
+	q.changed = sync.NewCond(&q.mu)
+	return q
+}
+
+func (q *queue) add(tickets ...ticket) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, t := range tickets {
+		if !q.queued[t.policy] {
+			q.queued[t.policy], q.waiting = true, append(q.waiting, t)
+		} else if t.edited {
+			q.waiting[slices.IndexFunc(q.waiting, func(other ticket) bool { return other.policy == t.policy })] = t
+		}
+	}
+	q.changed.Signal()
+}
+
+// take waits for a batch, which is empty only when the context has ended.
+func (q *queue) take(ctx context.Context) []ticket {
+	defer context.AfterFunc(ctx, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.changed.Broadcast()
+	})()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for ctx.Err() == nil {
+		batch := q.pick(true)
+		if len(batch) == 0 {
+			batch = q.pick(false)
+		}
+		if len(batch) > 0 {
+			q.changed.Signal()
+			return batch
+		}
+		q.changed.Wait()
+	}
+	return nil
+}
+
+// pick takes the tickets of one rank that are free. Those of one topic stay together, so that each
+// sees what is wrong with it before any of them repairs it.
+func (q *queue) pick(edited bool) (batch []ticket) {
+	topics := map[string]bool{}
+	q.waiting = slices.DeleteFunc(q.waiting, func(t ticket) bool {
+		if q.held[t.policy] || !topics[t.topic] && (t.edited != edited || q.topics[t.topic] || len(batch) >= maxBatch) {
+			return false
+		}
+		if t.topic != "" {
+			topics[t.topic], q.topics[t.topic] = true, true
+		}
+		delete(q.queued, t.policy)
+		q.held[t.policy], batch = true, append(batch, t)
+		return true
+	})
+	return batch
+}
+
+func (q *queue) done(batch []ticket) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, t := range batch {
+		delete(q.held, t.policy)
+		delete(q.topics, t.topic)
+		q.touched[t.policy] = true
+	}
+	q.changed.Signal()
+}
+
+func (q *queue) beginAudit() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	clear(q.touched)
+}
+
+// audit calls f while it holds the policy, unless a pass has, or is about to have, a newer reading.
+func (q *queue) audit(policy types.NamespacedName, f func()) {
+	q.mu.Lock()
+	if q.queued[policy] || q.held[policy] || q.touched[policy] {
+		q.mu.Unlock()
+		return
+	}
+	q.held[policy] = true
+	q.mu.Unlock()
+
+	f()
+
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	delete(q.held, policy)
+	if q.queued[policy] {
+		q.changed.Signal()
+	}
+}
+
+func (q *queue) idle() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.waiting) == 0 && len(q.held) == 0
+}

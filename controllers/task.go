@@ -1,0 +1,168 @@
+package controllers
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"github.com/waybill-operator/waybill/api/v1alpha1"
+	"github.com/waybill-operator/waybill/internal/policy"
+	"github.com/waybill-operator/waybill/internal/topology"
+)
+
+// startGrace is how long a new policy that is still being set up goes without status. Most are Ready
+// sooner, and so cost one write.
+const startGrace = 3 * time.Second
+
+// task is the work on one policy in one pass or audit.
+type task struct {
+	*entry
+	view *view
+	// policy is nil if the policy is refused.
+	policy  *topology.Policy
+	outcome policy.Outcome
+	applied []topology.Change
+	// plan is that of the last reading.
+	plan topology.Plan
+	// dropped says that the pass has nothing more to do for the policy.
+	dropped bool
+}
+
+func newTasks(v *view, entries []*entry) []*task {
+	tasks := make([]*task, len(entries))
+	for i, e := range entries {
+		t := &task{entry: e, view: v}
+		if e.refusal == nil {
+			t.policy = new(*e.declared)
+		}
+		t.outcome = policy.Outcome{Refusal: e.refusal, Policy: t.policy}
+		tasks[i] = t
+	}
+	return tasks
+}
+
+// loadPolicies gives the accepted policies, each with what it and its peers have on record now.
+func loadPolicies(tasks []*task) []*topology.Policy {
+	policies := make([]*topology.Policy, 0, len(tasks))
+	peers := map[*sharedTopic][]*topology.Policy{}
+	for _, t := range tasks {
+		if t.policy == nil {
+			continue
+		}
+		t.policy.Created, t.policy.Notes = t.memory.records()
+		if t.topic != nil && peers[t.topic] == nil {
+			for _, member := range t.topic.members {
+				peer := new(*member.declared)
+				peer.Created, peer.Notes = member.memory.records()
+				peers[t.topic] = append(peers[t.topic], peer)
+			}
+		}
+		t.policy.Peers, policies = peers[t.topic], append(policies, t.policy)
+	}
+	return policies
+}
+
+func (t *task) deleting() bool { return t.resource.DeletionTimestamp != nil }
+
+func (t *task) fail(err error, reason string) {
+	if err != nil && t.outcome.Failure == nil {
+		t.outcome.Failure = asProblem(err, reason)
+	}
+}
+
+// judge audits and plans the policy against a reading.
+func (t *task) judge(seen timedReading, unreadable *topology.Problem) {
+	o := &t.outcome
+	o.Now, o.LastRead = seen.at, t.memory.lastRead
+	if t.policy == nil {
+		return
+	}
+	if o.Unreadable = unreadable; unreadable != nil {
+		o.Report, o.Decision = policy.Report{}, policy.Decision{}
+		return
+	}
+	o.Report = seen.Audit(t.policy, seen.at)
+	if t.deleting() {
+		plan := seen.PlanDeletion(t.policy, t.view.namedByOthers(t.entry))
+		o.Decision = policy.Triage(t.resource, t.policy, plan, func(topology.Change) bool { return false })
+		return
+	}
+	t.plan = seen.Plan(t.policy, seen.at)
+	o.Decision = policy.Triage(t.resource, t.policy, t.plan, func(change topology.Change) bool {
+		return t.isRepair(change) && len(t.applied) == 0 && t.memory.isContested(t.resource, change, seen.at)
+	})
+	if !t.needsPass() {
+		t.adoptPlan(nil)
+	}
+}
+
+// needsPass reports whether the last reading calls for a broker write.
+func (t *task) needsPass() bool { return len(t.outcome.Decision.Apply) > 0 }
+
+// nextJob is nil when there is nothing to write. No change is made twice in a pass: a broker may be
+// slow to show it.
+func (t *task) nextJob() *topology.Job {
+	changes := slices.DeleteFunc(slices.Clone(t.outcome.Decision.Apply), func(change topology.Change) bool {
+		return slices.ContainsFunc(t.applied, func(done topology.Change) bool { return keyOf(done) == keyOf(change) })
+	})
+	if len(changes) == 0 || t.outcome.Failure != nil {
+		return nil
+	}
+	return &topology.Job{Policy: t.policy, Changes: changes}
+}
+
+// isRepair tells drift from the work that an edit asks for.
+func (t *task) isRepair(change topology.Change) bool {
+	if change.Routine || change.Risk != "" || t.deleting() {
+		return false
+	}
+	lost := change.Action == topology.Create && t.policy.HasCreated(change.Object) && t.memory.everApplied()
+	return lost || t.memory.inPlace(t)
+}
+
+// record takes in the result of a job. Only the first of a pass can hold repairs: later ones follow from it.
+func (t *task) record(job *topology.Job, first bool) {
+	o := &t.outcome
+	if first && slices.ContainsFunc(job.Changes, t.isRepair) {
+		o.BeforeRepair = o.Report.Findings
+	}
+	for _, change := range job.Applied {
+		repair := first && t.isRepair(change)
+		if fresh := t.memory.noteApplied(change, repair, o.Now); fresh && repair {
+			o.Repairs = append(o.Repairs, change)
+		}
+	}
+	t.applied = append(t.applied, job.Applied...)
+	t.adoptPlan(job.Notes)
+	t.fail(job.Err, v1alpha1.ReasonBrokerError)
+}
+
+// adoptPlan keeps what the last plan asks to have remembered.
+func (t *task) adoptPlan(more map[string]string) {
+	if t.deleting() {
+		return
+	}
+	notes := t.plan.Notes
+	if len(more) > 0 {
+		notes = map[string]string{}
+		maps.Copy(notes, t.plan.Notes)
+		maps.Copy(notes, more)
+	}
+	t.memory.setNotes(notes)
+	t.memory.retired, t.memory.retiredAt = slices.Sorted(slices.Values(t.plan.Retired)), t.resource.Generation
+}
+
+// interrupted makes the outcome that of a pass which the manager's stop cut short.
+func (t *task) interrupted() {
+	o := &t.outcome
+	o.Failure = &topology.Problem{Reason: v1alpha1.ReasonProgressing, Message: "the manager stopped during a change, and goes on when it starts"}
+	o.Unreadable, o.Report, o.Decision = o.Failure, policy.Report{}, policy.Decision{}
+}
+
+// stillStarting reports whether a new policy's first status can wait for a better one.
+func (t *task) stillStarting(status v1alpha1.DeliveryPolicyStatus) bool {
+	return t.memory.saved.ObservedGeneration == 0 && t.outcome.Failure == nil && time.Since(t.memory.firstRead) < startGrace &&
+		!meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady)
+}
