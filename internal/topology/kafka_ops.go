@@ -49,6 +49,9 @@ func ParseTopicConfig(value func(key string) string) (TopicConfig, error) {
 		unreadable(ConfigUncleanElection)
 	}
 	config.UncleanElection = unclean
+	if config.CleanupPolicy == "" {
+		unreadable(ConfigCleanupPolicy)
+	}
 	return config, err
 }
 

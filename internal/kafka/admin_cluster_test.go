@@ -1,0 +1,247 @@
+package kafka_test
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/waybill-operator/waybill/hack/sandbox"
+	"github.com/waybill-operator/waybill/internal/kafka/kafkatest"
+	"github.com/waybill-operator/waybill/internal/policy"
+	"github.com/waybill-operator/waybill/internal/topology"
+	"github.com/waybill-operator/waybill/pkg/delivery"
+	"github.com/waybill-operator/waybill/test/testenv"
+)
+
+// The subtests change brokers' settings and stop brokers, so they take turns on a cluster of their own.
+func TestAdminOnAClusterOfItsOwn(t *testing.T) {
+	t.Parallel()
+	cluster := testenv.StartKafka(t, sandbox.KafkaConfig{
+		Nodes:     3,
+		Listeners: []sandbox.KafkaListener{{Name: "USERS", Protocol: "SASL_PLAINTEXT"}},
+		Users:     map[string]string{"manager": "manager-password"},
+		Properties: map[string]string{
+			"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+			"super.users":           "User:ANONYMOUS",
+		},
+	})
+	t.Run("replicas rise under load and across restarts", func(t *testing.T) { testReplicasRise(t, cluster) })
+	t.Run("the documented ACLs are enough", func(t *testing.T) { testManagerACLs(t, cluster) })
+	t.Run("nothing stale is verified while brokers fail", func(t *testing.T) { testFailingBrokers(t, cluster) })
+}
+
+func testReplicasRise(t *testing.T, cluster *sandbox.Kafka) {
+	k := testenv.KafkaOn(t, cluster.Brokers())
+	// Each step is taken by a new Admin with no notes, as after a restart of the manager.
+	restarted := func(p *topology.Policy) *managed {
+		p.Notes = nil
+		return manage(t, k)
+	}
+	single := func(name string, want topology.Durability) *topology.Policy {
+		p := manage(t, k).policy(name, "")
+		p.SourceTopic.Durability = want
+		req := kmsg.NewPtrCreateTopicsRequest()
+		req.Topics = []kmsg.CreateTopicsRequestTopic{{
+			Topic: p.Kafka.Topic, NumPartitions: -1, ReplicationFactor: -1,
+			ReplicaAssignment: []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Partition: 0, Replicas: []int32{1}}},
+		}}
+		_, err := req.RequestWith(t.Context(), k.Client(t))
+		require.NoError(t, err)
+		k.AwaitTopic(t, p.Kafka.Topic)
+		return p
+	}
+	small, large := single("small", topology.Durability{Replicas: 3}), single("large", topology.Durability{Replicas: 3, MinInSyncReplicas: 2})
+	producer := k.Client(t, kgo.DefaultProduceTopic(large.Kafka.Topic))
+	var acknowledged atomic.Int64
+	send := func(size int) {
+		value := make([]byte, size)
+		_, _ = rand.Read(value)
+		if assert.NoError(t, producer.ProduceSync(t.Context(), kgo.SliceRecord(value)).FirstErr()) {
+			acknowledged.Add(1)
+		}
+	}
+	for range 16 {
+		send(900_000)
+	}
+	loading, stopLoad := context.WithCancel(t.Context())
+	var load sync.WaitGroup
+	defer load.Wait()
+	defer stopLoad()
+	load.Go(func() {
+		for loading.Err() == nil {
+			send(100)
+		}
+	})
+	// An administrator's own rate on broker 3 holds the large topic half-way.
+	setRate := func(rate string) {
+		altered, err := k.Admin.AlterBrokerConfigs(t.Context(), []kadm.AlterConfig{{Name: "follower.replication.throttled.rate", Value: &rate}}, 3)
+		require.NoError(t, err)
+		require.NoError(t, altered[0].Err)
+	}
+	awaitRates := func(want map[string]int) {
+		t.Helper()
+		testenv.Eventually(t, func(c *assert.CollectT) { assert.Equal(c, want, ratesByBroker(c, k)) })
+	}
+	setRate("1000")
+	awaitRates(map[string]int{"3": 1})
+
+	for _, p := range []*topology.Policy{small, large} {
+		_, job := kafkatest.Step(t, restarted(p).admin, p, time.Now())
+		require.NoError(t, job.Err)
+		require.Len(t, job.Applied, 1)
+		awaitRates(map[string]int{"1": 2, "2": 2, "3": 1})
+	}
+	restarted(small).converge(small)
+	m := restarted(large)
+	plan, _ := kafkatest.Step(t, m.admin, large, time.Now())
+	assert.Empty(t, plan.Changes)
+	assert.Contains(t, plan.Waiting, "is going from 1 to 3 replicas")
+	state := m.read(t, small, large)
+	assert.Empty(t, state.Topics[small.Kafka.Topic].Config.LeaderThrottle)
+	assert.Equal(t, 1, state.Topics[large.Kafka.Topic].Config.MinInSync)
+	assert.ElementsMatch(t, []int32{1, 2}, state.Topics[large.Kafka.Topic].Config.ThrottleMark().Rated, "the move that goes on keeps the rates")
+	m.awaitVerdict(large, policy.Storage, "^Broken .* has 1 replica, not 3")
+
+	setRate("1000000000")
+	restarted(large).converge(large)
+	stopLoad()
+	load.Wait()
+	m.awaitVerdict(large, policy.Storage, "^Verified 1 partition, 3 of 3 replicas in sync, min ISR 2")
+	topic := m.read(t, large).Topics[large.Kafka.Topic]
+	assert.Equal(t, acknowledged.Load(), topic.Partitions[0].End)
+	assert.EqualValues(t, 1, topic.Partitions[0].Replicas[0], "the leader stays")
+	assert.Empty(t, topic.Config.LeaderThrottle+topic.Config.FollowerThrottle)
+	awaitRates(map[string]int{"3": 1})
+}
+
+// ratesByBroker counts the throttle rates that are set on each broker.
+func ratesByBroker(t require.TestingT, k *testenv.KafkaSpace) map[string]int {
+	brokers, err := k.Admin.DescribeBrokerConfigs(context.Background(), 1, 2, 3)
+	require.NoError(t, err)
+	rates := map[string]int{}
+	for _, broker := range brokers {
+		for _, config := range broker.Configs {
+			if config.Source == kmsg.ConfigSourceDynamicBrokerConfig {
+				rates[broker.Name]++
+			}
+		}
+	}
+	return rates
+}
+
+// testManagerACLs grants the rows of the table in docs/kafka.md, one after another.
+func testManagerACLs(t *testing.T, cluster *sandbox.Kafka) {
+	k := testenv.KafkaOn(t, cluster.Brokers())
+	as := func(password string) *managed {
+		return manageThrough(t, k, &delivery.KafkaConnection{BootstrapServers: cluster.Listener("USERS"), SASL: &delivery.SASL{
+			Mechanism: delivery.Plain, Username: "manager", Secret: &delivery.Secret{Data: map[string][]byte{"password": []byte(password)}},
+		}})
+	}
+	_, err := as("mistyped").admin.Cluster(t.Context())
+	problem, ok := errors.AsType[*topology.Problem](err)
+	require.True(t, ok, err)
+	assert.Equal(t, topology.ReasonAuthenticationFailed, problem.Reason, err)
+
+	m := as("manager-password")
+	grant := func(on *kadm.ACLBuilder, operations ...kadm.ACLOperation) {
+		results, err := k.Admin.CreateACLs(t.Context(), on.Allow("User:manager").Operations(operations...))
+		require.NoError(t, err)
+		for _, result := range results {
+			require.NoError(t, result.Err)
+		}
+	}
+	prefixed := func() *kadm.ACLBuilder { return kadm.NewACLs().ResourcePatternType(kadm.ACLPatternPrefixed) }
+	topics := func() *kadm.ACLBuilder { return prefixed().Topics(m.Name("open")) }
+	groups := func() *kadm.ACLBuilder { return prefixed().Groups(m.Name("open")) }
+	onCluster := func() *kadm.ACLBuilder { return kadm.NewACLs().ResourcePatternType(kadm.ACLPatternLiteral).Clusters() }
+	awaitRefusal := func(p *topology.Policy, pattern string) {
+		t.Helper()
+		testenv.Eventually(t, func(c *assert.CollectT) {
+			plan, job := kafkatest.Step(t, m.admin, p, time.Now())
+			if plan.Blocked != nil {
+				job.Err = plan.Blocked
+			}
+			require.Error(c, job.Err)
+			assert.Regexp(c, pattern+"_AUTHORIZATION_FAILED: give the connection's user the ACL", job.Err.Error())
+		})
+	}
+	// ACLs reach each broker in its own time, so a refusal is tried again.
+	converge := func(p *topology.Policy) {
+		t.Helper()
+		testenv.WaitFor(t, "the policy to converge", func() bool {
+			plan, _ := kafkatest.Step(t, m.admin, p, time.Now())
+			return plan.Blocked == nil && plan.Waiting == "" && len(plan.Changes) == 0
+		})
+	}
+
+	_, err = m.admin.Cluster(t.Context())
+	require.NoError(t, err, "a connection needs no ACL")
+	p, closed := m.policy("open-orders", "open-billing"), m.policy("closed-orders", "closed-billing")
+	m.CreateTopic(t, "open-orders", 1, nil)
+	awaitRefusal(p, "cannot describe topic .*: TOPIC")
+
+	grant(topics(), kadm.OpDescribe, kadm.OpDescribeConfigs)
+	grant(groups(), kadm.OpDescribe)
+	m.awaitVerdict(p, policy.Delivery, "^Declared no consumer")
+	state := m.read(t, p, closed)
+	assert.NoError(t, errors.Join(state.Topics[p.Kafka.Topic].Err, state.Groups[p.Kafka.Group].Err), "one refusal spoils no other name")
+	assert.ErrorContains(t, state.Groups[closed.Kafka.Group].Err, "GROUP_AUTHORIZATION_FAILED")
+	m.awaitVerdict(closed, policy.Storage, "^Unknown .*TOPIC_AUTHORIZATION_FAILED")
+	awaitRefusal(p, "cannot create topic .*: TOPIC")
+
+	grant(topics(), kadm.OpCreate, kadm.OpAlterConfigs, kadm.OpAlter, kadm.OpDelete, kadm.OpRead)
+	awaitRefusal(p, "cannot start group .*: GROUP")
+	grant(groups(), kadm.OpRead)
+	p.SourceTopic.Partitions, p.SourceTopic.Retention = 2, topology.Forever
+	converge(p)
+
+	single := m.policy("open-single", "")
+	single.SourceTopic.Replicas = 1
+	converge(single)
+	single.SourceTopic.Replicas = 3
+	awaitRefusal(single, "cannot list the cluster's replica moves: CLUSTER")
+	grant(onCluster(), kadm.OpDescribe, kadm.OpAlter, kadm.OpDescribeConfigs, kadm.OpAlterConfigs)
+	converge(single)
+	assert.Equal(t, 3, m.read(t, single).Topics[single.Kafka.Topic].Replicas())
+
+	job := &topology.Job{Changes: topology.PlanKafkaDeletion(p, m.read(t, p), func(topology.Object) bool { return false }).Changes}
+	m.admin.Apply(t.Context(), []*topology.Job{job})
+	assert.NoError(t, job.Err)
+	assert.Len(t, job.Applied, 3)
+}
+
+func testFailingBrokers(t *testing.T, cluster *sandbox.Kafka) {
+	m := manage(t, testenv.KafkaOn(t, cluster.Brokers()))
+	p, single := m.policy("orders", ""), m.policy("single", "")
+	single.SourceTopic.Partitions, single.SourceTopic.Replicas = 3, 1
+	m.converge(p)
+	m.converge(single)
+	m.awaitVerdict(p, policy.Storage, "^Verified")
+
+	// Broker 1 is also the one that the Admin has been asking.
+	require.NoError(t, cluster.Nodes[0].Stop())
+	m.awaitVerdict(p, policy.Storage, "^AtRisk .* 2 of 3 are in sync; bring broker 1 back in sync")
+	m.awaitVerdict(single, policy.Storage, "^Unknown 1 of 3 partitions .* have no leader; bring back broker 1")
+	status, err := m.admin.Cluster(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, []any{3, 2, []string{"broker 1 is offline"}}, []any{status.Nodes, status.NodesOnline, status.Alarms})
+
+	// With the controllers' quorum gone, the last broker goes on saying that two replicas are in sync.
+	leader := m.read(t, p).Topics[p.Kafka.Topic].Partitions[0].Leader
+	for _, node := range cluster.Nodes[1:] {
+		if node.ID != leader {
+			require.NoError(t, node.Kill())
+		}
+	}
+	m.awaitVerdict(p, policy.Storage, "^Unknown ")
+}
