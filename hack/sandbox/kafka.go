@@ -206,8 +206,8 @@ func (cfg KafkaConfig) properties(k *Kafka, node *KafkaNode) string {
 		"group.initial.rebalance.delay.ms": "0", "group.min.session.timeout.ms": "500",
 		"offsets.topic.num.partitions": "3", "offsets.topic.replication.factor": replicas,
 		"transaction.state.log.num.partitions": "3", "transaction.state.log.replication.factor": replicas,
-		"transaction.state.log.min.isr": strconv.Itoa(min(3, cfg.Nodes)/2 + 1),
-		"transaction.abort.timed.out.transaction.cleanup.interval.ms": "1000",
+		"transaction.state.log.min.isr":                               strconv.Itoa(min(3, cfg.Nodes)/2 + 1),
+		"transaction.abort.timed.out.transaction.cleanup.interval.ms": "500",
 		"log.segment.delete.delay.ms":                                 "1000",
 		// The nodes of a cluster can start far apart on a loaded machine.
 		"initial.broker.registration.timeout.ms": "300000",

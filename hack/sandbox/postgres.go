@@ -26,8 +26,7 @@ type PostgresConfig struct {
 	HBA []string
 	// TLS turns TLS on, and trusts client certificates from the same authority.
 	TLS *Cert
-	// FullSpeed gives production-like memory, and flushes to disk. Without that a killed server
-	// still loses nothing, because the kernel holds its writes.
+	// FullSpeed gives production-like memory.
 	FullSpeed bool
 }
 
@@ -126,10 +125,10 @@ func (cfg PostgresConfig) files(port int) map[string]string {
 		"max_prepared_transactions": "20", "timezone": "UTC", "log_timezone": "UTC", "scram_iterations": "64",
 		// Unlike the default, these go with the data folder when the server is killed.
 		"dynamic_shared_memory_type": "mmap",
-		"shared_buffers":             "64MB", "fsync": "off", "jit": "off",
+		"shared_buffers":             "64MB", "jit": "off",
 	}
 	if cfg.FullSpeed {
-		settings["shared_buffers"], settings["max_wal_size"], settings["fsync"] = "1GB", "4GB", "on"
+		settings["shared_buffers"], settings["max_wal_size"] = "1GB", "4GB"
 	}
 	if cfg.TLS != nil {
 		settings["ssl"], settings["ssl_ca_file"] = "on", cfg.TLS.CAFile

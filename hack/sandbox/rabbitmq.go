@@ -153,7 +153,7 @@ func (r *RabbitMQ) addNode(home, dir string, cfg RabbitMQConfig) error {
 	settings := map[string]string{
 		"listeners.tcp.default": node.Addr, "management.tcp.ip": host, "management.tcp.port": strconv.Itoa(management),
 		"distribution.listener.interface": Loopback, "default_user": r.Username, "default_pass": r.Password,
-		"log.console": "true", "log.console.level": "warning", "log.console.use_colors": "false", "log.file": "false",
+		"log.console": "true", "log.console.level": "warning", "log.console.use_colors": "off", "log.file": "false",
 	}
 	if len(r.Nodes) > 0 {
 		settings["cluster_formation.peer_discovery_backend"] = "classic_config"

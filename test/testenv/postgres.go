@@ -52,8 +52,7 @@ func createDatabase(t testing.TB, serverURL string) *Database {
 	name := strings.ReplaceAll(Name(t), "-", "_")
 	admin := must(pgx.Connect(t.Context(), serverURL))(t)
 	defer func() { _ = admin.Close(t.Context()) }()
-	// Copying files is quicker than the default, and keeps megabytes out of the shared WAL.
-	must(admin.Exec(t.Context(), "CREATE DATABASE "+name+" TEMPLATE template0 STRATEGY file_copy"))(t)
+	must(admin.Exec(t.Context(), "CREATE DATABASE "+name+" TEMPLATE template0"))(t)
 	address := must(url.Parse(serverURL))(t)
 	address.Path = "/" + name
 	return &Database{Name: name, URL: address.String()}

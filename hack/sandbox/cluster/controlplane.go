@@ -32,6 +32,7 @@ type ControlPlane struct {
 	dir, home, token string
 	ca               *sandbox.CA
 	serviceAccounts  sandbox.Cert
+	client           *http.Client
 }
 
 // StartControlPlane starts etcd, and an API server on host with extra flags.
@@ -52,6 +53,7 @@ func StartControlPlane(ctx context.Context, dir, host string, flags ...string) (
 	if err != nil {
 		return nil, err
 	}
+	c.client = &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: c.ca.Pool()}}}
 	etcd, peer := sandbox.Addr(sandbox.Loopback, ports[1]), "http://"+sandbox.Addr(sandbox.Loopback, ports[2])
 	err = c.start(ctx, sandbox.Listening(etcd), nil, c.Program("etcd"), "--data-dir=etcd", "--unsafe-no-fsync", "--logger=zap", "--log-level=warn",
 		"--listen-client-urls=http://"+etcd, "--advertise-client-urls=http://"+etcd,
@@ -69,6 +71,8 @@ func StartControlPlane(ctx context.Context, dir, host string, flags ...string) (
 		"--token-auth-file=tokens.csv", "--authorization-mode=RBAC", "--service-cluster-ip-range="+serviceRange,
 		"--service-account-key-file="+c.serviceAccounts.CertFile, "--service-account-signing-key-file="+c.serviceAccounts.KeyFile,
 		"--service-account-issuer=https://kubernetes.default.svc", "--enable-priority-and-fairness=false",
+		// Without the controller that lifts it, the taint on a new node would stay.
+		"--disable-admission-plugins=TaintNodesByCondition",
 		// Some clusters have this on, and it asks more of an operator's RBAC.
 		"--enable-admission-plugins=OwnerReferencesPermissionEnforcement")...)
 	if err != nil {
@@ -86,14 +90,21 @@ func (c *ControlPlane) StartControllers(ctx context.Context) error {
 		"--controllers=*,-node-lifecycle-controller,-taint-eviction-controller")
 }
 
+// Kill ends every component.
+func (c *ControlPlane) Kill() error {
+	c.client.CloseIdleConnections()
+	return c.Processes.Kill()
+}
+
 // Program returns the path of kubectl, helm or a Kubernetes component.
 func (c *ControlPlane) Program(name string) string { return filepath.Join(c.home, "bin", name) }
 
-// Env points kubectl and Helm at this cluster, and away from the user's own settings.
-func (c *ControlPlane) Env() []string {
+// Env points kubectl and Helm at the control plane in dir, and away from the user's own settings.
+func Env(dir string) []string {
 	return []string{
-		"KUBECONFIG=" + c.Kubeconfig, "KUBECACHEDIR=" + filepath.Join(c.dir, "kubectl-cache"), "KUBERC=off",
-		"HELM_CACHE_HOME=" + filepath.Join(c.dir, "helm"), "HELM_CONFIG_HOME=" + filepath.Join(c.dir, "helm"),
+		"KUBECONFIG=" + filepath.Join(dir, "kubeconfig"), "KUBECACHEDIR=" + filepath.Join(dir, "kubectl-cache"), "KUBERC=off",
+		"HELM_CACHE_HOME=" + filepath.Join(dir, "helm"), "HELM_CONFIG_HOME=" + filepath.Join(dir, "helm"),
+		"HELM_KUBEAPISERVER=", "HELM_KUBECONTEXT=", "HELM_KUBETOKEN=",
 	}
 }
 
@@ -131,24 +142,4 @@ func (c *ControlPlane) start(ctx context.Context, ready func(context.Context) er
 	}
 	c.Processes = append(c.Processes, p)
 	return p.Start(ctx)
-}
-
-func (c *ControlPlane) ready(ctx context.Context) error {
-	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: c.ca.Pool()}, DisableKeepAlives: true}
-	for _, path := range []string{"/readyz", "/api/v1/namespaces/default"} {
-		request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.Server+path, nil)
-		if err != nil {
-			return err
-		}
-		request.Header.Set("Authorization", "Bearer "+c.token)
-		response, err := transport.RoundTrip(request)
-		if err != nil {
-			return err
-		}
-		_ = response.Body.Close()
-		if response.StatusCode != http.StatusOK {
-			return fmt.Errorf("%s answers %s", path, response.Status)
-		}
-	}
-	return nil
 }

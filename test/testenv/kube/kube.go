@@ -74,7 +74,7 @@ func New(t testing.TB) *Env {
 
 // Stop ends the server and removes its files.
 func (e *Env) Stop() error {
-	return errors.Join(e.plane.Processes.Kill(), os.RemoveAll(e.dir))
+	return errors.Join(e.plane.Kill(), os.RemoveAll(e.dir))
 }
 
 // Kubectl runs the real kubectl and returns its standard output.
@@ -88,7 +88,7 @@ func (e *Env) Kubectl(t testing.TB, args ...string) string {
 // TryKubectl is Kubectl with standard input, for a call that may fail. The error holds kubectl's message.
 func (e *Env) TryKubectl(stdin string, args ...string) (string, error) {
 	cmd := exec.Command(e.plane.Program("kubectl"), args...)
-	cmd.Env = append(os.Environ(), e.plane.Env()...)
+	cmd.Env = append(os.Environ(), cluster.Env(e.dir)...)
 	var stderr strings.Builder
 	cmd.Stdin, cmd.Stderr = strings.NewReader(stdin), &stderr
 	out, err := cmd.Output()
