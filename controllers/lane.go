@@ -194,7 +194,7 @@ func (l *lane) identify(ctx context.Context, resource *v1alpha1.BrokerConnection
 		return cluster, asProblem(err, v1alpha1.ReasonSecretUnreadable)
 	}
 	// Opening does no I/O, so what can fail is the contents of a Secret.
-	if err := l.broker.Update(connection, openBroker); err != nil {
+	if err := l.broker.Update(connection, l.options.openBroker); err != nil {
 		return cluster, asProblem(err, v1alpha1.ReasonSecretInvalid)
 	}
 	l.broker.Use(func(b broker) { cluster, err = b.Cluster(ctx) })

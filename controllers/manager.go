@@ -24,6 +24,7 @@ import (
 
 	"github.com/waybill-operator/waybill/api/v1alpha1"
 	"github.com/waybill-operator/waybill/internal/observe"
+	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
 // The label of every child. The manager's cache holds no ConfigMap or Deployment without it.
@@ -50,6 +51,9 @@ type Options struct {
 	BrokerTimeout time.Duration
 	// Metrics receives the audit's metrics.
 	Metrics prometheus.Registerer
+
+	// openBroker lets a test watch the calls to the real brokers.
+	openBroker func(delivery.Connection) (broker, error)
 }
 
 // NewScheme knows every kind that the manager handles.
@@ -64,6 +68,9 @@ func NewScheme() (*runtime.Scheme, error) {
 func NewManager(config *rest.Config, options Options) (ctrl.Manager, error) {
 	options.AuditInterval = cmp.Or(options.AuditInterval, DefaultAuditInterval)
 	options.BrokerTimeout = cmp.Or(options.BrokerTimeout, DefaultBrokerTimeout)
+	if options.openBroker == nil {
+		options.openBroker = openBroker
+	}
 	managerOptions, err := withClients(options.Manager, options.Namespaces)
 	if err != nil {
 		return nil, err

@@ -95,13 +95,13 @@ func (m *memory) records() (created []topology.Object, notes map[string]string) 
 		kind, name, _ := strings.Cut(line, " ")
 		created = append(created, topology.Object{Kind: topology.Kind(kind), Name: name})
 	}
-	return created, status.Notes
+	return created, status.Bookkeeping
 }
 
 func (m *memory) setNotes(notes map[string]string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.status.Notes = notes
+	m.status.Bookkeeping = notes
 }
 
 // noteApplied records a write. It is false for one that is only being made again because no reading

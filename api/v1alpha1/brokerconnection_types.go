@@ -72,7 +72,7 @@ type KafkaConnection struct {
 
 // RabbitMQConnection reaches one virtual host.
 // +kubebuilder:validation:XValidation:rule="!has(self.tls) || self.url.startsWith('amqps://')",fieldPath=".url",message="tls is set, but url is not encrypted: write amqps://host:5671, or remove tls"
-// +kubebuilder:validation:XValidation:rule="self.?vhost.orValue('/') == oldSelf.?vhost.orValue('/')",fieldPath=".vhost",message="vhost cannot change: create another connection"
+// +kubebuilder:validation:XValidation:rule="(has(self.vhost) ? self.vhost : '/') == (has(oldSelf.vhost) ? oldSelf.vhost : '/')",fieldPath=".vhost",message="vhost cannot change: create another connection"
 type RabbitMQConnection struct {
 	// URL is amqp://host:port or amqps://host:port, with no login and no path.
 	// +kubebuilder:validation:MaxLength=300

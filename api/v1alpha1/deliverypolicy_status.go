@@ -11,6 +11,9 @@ type DeliveryPolicyStatus struct {
 	// Whatever differs from it afterwards is drift.
 	// +optional
 	AppliedGeneration int64 `json:"appliedGeneration,omitempty"`
+	// Bookkeeping is what the manager must remember of the broker. Its contents are no API.
+	// +optional
+	Bookkeeping map[string]string `json:"bookkeeping,omitempty"`
 	// Boundaries has an entry for each hop of the route and each side effect.
 	// +optional
 	// +listType=atomic
@@ -39,9 +42,6 @@ type DeliveryPolicyStatus struct {
 	// LastAuditTime is when the broker was read for this status.
 	// +optional
 	LastAuditTime *metav1.Time `json:"lastAuditTime,omitempty"`
-	// Notes are what the manager must remember of work under way.
-	// +optional
-	Notes map[string]string `json:"notes,omitempty"`
 	// ObservedGeneration is the generation of the spec that this status describes.
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`

@@ -176,7 +176,7 @@ type WorkloadRef struct {
 }
 
 // KafkaSubscription is a topic and, unless the policy manages the topic alone, a consumer group.
-// +kubebuilder:validation:XValidation:rule="self.?consumerGroup == oldSelf.?consumerGroup",fieldPath=".consumerGroup",message="consumerGroup cannot change: create another policy"
+// +kubebuilder:validation:XValidation:rule="has(self.consumerGroup) == has(oldSelf.consumerGroup) && (!has(self.consumerGroup) || self.consumerGroup == oldSelf.consumerGroup)",fieldPath=".consumerGroup",message="consumerGroup cannot change: create another policy"
 // +kubebuilder:validation:XValidation:rule="has(self.consumerGroup) || !has(self.startFrom)",fieldPath=".startFrom",message="startFrom places a consumer group: set consumerGroup, or remove startFrom"
 type KafkaSubscription struct {
 	// Topic is the source. Several policies may name one topic; it gets the highest of their

@@ -46,7 +46,7 @@ func (o *Outcome) Settled() bool {
 	return o.Unreadable == nil && o.Failure == nil && len(o.Decision.Apply) == 0 && o.Decision.Waiting == ""
 }
 
-// Status is the status after an outcome. Created and Notes are carried over.
+// Status is the status after an outcome. Created and Bookkeeping are carried over.
 func Status(resource *v1alpha1.DeliveryPolicy, previous v1alpha1.DeliveryPolicyStatus, o *Outcome) v1alpha1.DeliveryPolicyStatus {
 	s := v1alpha1.DeliveryPolicyStatus{
 		AppliedGeneration:  previous.AppliedGeneration,
@@ -54,7 +54,7 @@ func Status(resource *v1alpha1.DeliveryPolicy, previous v1alpha1.DeliveryPolicyS
 		Contested:          previous.Contested,
 		Created:            previous.Created,
 		LastAuditTime:      previous.LastAuditTime,
-		Notes:              previous.Notes,
+		Bookkeeping:        previous.Bookkeeping,
 		ObservedGeneration: resource.Generation,
 		Guarantee:          v1alpha1.GuaranteeStatus{Boundary: valueOf(resource.Spec.Boundary).Type, Effective: string(Unknown), State: Unknown},
 	}

@@ -274,7 +274,8 @@ spec:
                   rule: '!has(self.tls) || self.url.startsWith(''amqps://'')'
                 - fieldPath: .vhost
                   message: 'vhost cannot change: create another connection'
-                  rule: self.?vhost.orValue('/') == oldSelf.?vhost.orValue('/')
+                  rule: '(has(self.vhost) ? self.vhost : ''/'') == (has(oldSelf.vhost)
+                    ? oldSelf.vhost : ''/'')'
               sharing:
                 description: Sharing opens the connection to other namespaces. Omitted
                   means that only its own may use it.

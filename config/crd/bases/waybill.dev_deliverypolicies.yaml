@@ -367,7 +367,8 @@ spec:
                 x-kubernetes-validations:
                 - fieldPath: .consumerGroup
                   message: 'consumerGroup cannot change: create another policy'
-                  rule: self.?consumerGroup == oldSelf.?consumerGroup
+                  rule: has(self.consumerGroup) == has(oldSelf.consumerGroup) && (!has(self.consumerGroup)
+                    || self.consumerGroup == oldSelf.consumerGroup)
                 - fieldPath: .startFrom
                   message: 'startFrom places a consumer group: set consumerGroup,
                     or remove startFrom'
@@ -1848,6 +1849,12 @@ spec:
                   Whatever differs from it afterwards is drift.
                 format: int64
                 type: integer
+              bookkeeping:
+                additionalProperties:
+                  type: string
+                description: Bookkeeping is what the manager must remember of the
+                  broker. Its contents are no API.
+                type: object
               boundaries:
                 description: Boundaries has an entry for each hop of the route and
                   each side effect.
@@ -2046,12 +2053,6 @@ spec:
                 description: LastAuditTime is when the broker was read for this status.
                 format: date-time
                 type: string
-              notes:
-                additionalProperties:
-                  type: string
-                description: Notes are what the manager must remember of work under
-                  way.
-                type: object
               observedGeneration:
                 description: ObservedGeneration is the generation of the spec that
                   this status describes.
