@@ -161,7 +161,7 @@ func (a *rabbitAudit) storage() {
 		a.find(Storage, AtRisk, ReasonResourceAlarm, "the broker blocks publishers: %s", strings.Join(alarms, ", ")).Remedy = "free memory or disk space on the broker"
 	}
 	if a.live.LeadersUnread != "" {
-		a.find(Storage, Unknown, ReasonBrokerSilent, "%s", a.live.LeadersUnread).Remedy = "check the broker's log, and that all its nodes answer"
+		a.find(Storage, Unknown, ReasonBrokerSilent, "%s", a.live.LeadersUnread).Remedy = "check that all the broker's nodes answer, and its log for an Erlang process limit that is too low"
 	}
 	if q.Type == topology.Quorum {
 		a.find(Storage, Verified, ReasonQuorumQueue, "quorum queue, %d of %d members online", q.Online, len(q.Members))

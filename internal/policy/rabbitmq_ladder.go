@@ -64,11 +64,13 @@ func (a *rabbitAudit) retry() {
 	if len(l.Tiers) > 0 {
 		a.handsOver(Retry, source, a.settings)
 	}
+	before := len(a.Findings)
 	for _, tier := range slices.Concat(l.Tiers, l.Retired) {
 		if q := a.live.Queue(tier.Name(l.Queue)); q != nil {
 			a.tier(tier, q, len(missing) > 0)
 		}
 	}
+	a.Findings = append(a.Findings[:before], onePerReason(a.Findings[before:])...)
 	a.requeues()
 	switch {
 	case a.policy.Ordering == delivery.PerKey:
@@ -78,6 +80,23 @@ func (a *rabbitAudit) retry() {
 	default:
 		a.find(Retry, Verified, ReasonBrokerRetries, "%s, by the broker%s", a.schedule(), draining(l))
 	}
+}
+
+// onePerReason keeps a catch-all policy from giving a warning for each of nineteen tiers.
+func onePerReason(ofTiers []Finding) []Finding {
+	var kept []Finding
+	counts := map[string]int{}
+	for _, f := range ofTiers {
+		if counts[f.Reason]++; counts[f.Reason] == 1 {
+			kept = append(kept, f)
+		}
+	}
+	for i, f := range kept {
+		if more := counts[f.Reason] - 1; more > 0 {
+			kept[i].Remedy += " (likewise for " + countOf(more, "more tier") + ")"
+		}
+	}
+	return kept
 }
 
 func draining(l *topology.Ladder) string {
