@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -79,7 +80,9 @@ func (a *Admin) explainAMQP(err error) error {
 			Reason:  topology.ReasonAuthenticationFailed,
 			Message: fmt.Sprintf("RabbitMQ at %s refused the login: check the username and password", a.api.endpoint.Address),
 		}
-	case errors.Is(err, amqp.ErrVhost):
+	case isAMQP && refused.Code == amqp.NotAllowed && strings.Contains(refused.Reason, "limit"):
+		return errors.New("RabbitMQ said " + refused.Reason)
+	case errors.Is(err, amqp.ErrVhost), isAMQP && refused.Code == amqp.NotAllowed:
 		return a.noVHost()
 	case isAMQP && refused.Server && refused.Code == amqp.AccessRefused:
 		return &topology.Problem{

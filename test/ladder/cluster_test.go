@@ -1,0 +1,52 @@
+package ladder_test
+
+import (
+	"fmt"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/waybill-operator/waybill/hack/sandbox"
+	"github.com/waybill-operator/waybill/internal/policy"
+	"github.com/waybill-operator/waybill/internal/topology"
+	"github.com/waybill-operator/waybill/test/testenv"
+)
+
+// The steps share one private cluster, and each leaves it worse.
+func TestTheAuditFollowsAClusterThatGrowsAndFails(t *testing.T) {
+	t.Parallel()
+	cluster := testenv.StartRabbitMQ(t, sandbox.RabbitMQConfig{Nodes: 2, Version: versions[os.Getenv(versionVariable)]})
+	f := flowOn(t, testenv.RabbitMQOn(t, cluster.Endpoints()), retry(1, time.Second))
+	ctl := func(args ...string) {
+		_, err := cluster.Nodes[0].Ctl(t.Context(), args...)
+		require.NoError(t, err)
+	}
+
+	f.policy.Durability.Replicas = 3
+	plan := f.plan()
+	assert.Equal(t, topology.ReasonClusterTooSmall, plan.Blocked.Reason)
+	assert.Contains(t, plan.Blocked.Message, "need 3 replicas and the cluster has room for 2")
+	assert.Empty(t, plan.Changes)
+
+	f.policy.Durability.Replicas = 1
+	f.converge().publish("orders", "order.placed", 0, 3)
+	f.policy.Durability.Replicas = 2
+	f.shows(policy.Storage, policy.AtRisk, "queue q has 1 member, and 2 are declared")
+	f.converge().comesToShow(policy.Storage, policy.Verified, "quorum queue, 2 of 2 members online")
+	assert.Equal(t, upTo(3), f.takeIDs("q"))
+
+	ctl("set_vm_memory_high_watermark", "absolute", "1MB")
+	f.comesToShow(policy.Storage, policy.AtRisk, "the broker blocks publishers: memory alarm on "+cluster.Nodes[0].NodeName)
+
+	if f.read().Version.AtLeast(4, 1) {
+		// With its members stopped on running nodes, the queue is still listed as running.
+		ctl("eval", fmt.Sprintf(`[ra:stop_server(quorum_queues, {'%s_q.dlq', N}) || N <- [node() | nodes()]].`, f.vhost.Name))
+		f.comesToShow(policy.DeadLetter, policy.Broken, "queue q.dlq has no leader")
+	}
+
+	require.NoError(t, cluster.Nodes[1].Kill())
+	f.comesToShow(policy.Storage, policy.Broken, "queue q has no leader, with 1 of 2 members online")
+}
