@@ -172,7 +172,7 @@ func (r *RabbitMQ) addNode(home, dir string, cfg RabbitMQConfig) error {
 	// Without these, idle schedulers spin.
 	erlang := "-start_epmd false +sbwt none +sbwtdcpu none +sbwtdio none"
 	if !cfg.FullSpeed {
-		erlang += " +S 1:1 +SDio 4 +P 131072 +Q 16384"
+		erlang += " +S 1:1 +SDio 4 +Q 16384"
 		settings["collect_statistics_interval"] = "1000"
 	}
 	node.Process = &Process{

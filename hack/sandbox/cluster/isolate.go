@@ -43,13 +43,14 @@ func Isolate(ctx context.Context) error {
 		return err
 	}
 	cmd := exec.CommandContext(ctx, ip, "-batch", "-")
-	// With no address of its own, the bridge's would change as pods come and go.
+	// With no address of its own, the bridge's would change as pods come and go. With no default
+	// route, a call to the outside fails at once.
 	cmd.Stdin = strings.NewReader(fmt.Sprintf(`link set lo up
 link add %[1]s address 02:00:0a:f4:00:01 type bridge
 address add %[2]s/24 dev %[1]s
 link set %[1]s up
-route add default dev %[1]s
-`, bridge, NodeIP))
+route add %[3]s dev %[1]s
+`, bridge, NodeIP, serviceRange))
 	return tools.Run(cmd)
 }
 
