@@ -152,6 +152,8 @@ func (pl *rabbitPlanner) planSource() {
 	}
 }
 
+const notQueued = "messages published while it was missing were not queued"
+
 // SourceBindings lists the declared bindings of the policy's queue.
 func SourceBindings(p *Policy) []RabbitBinding {
 	bindings := make([]RabbitBinding, len(p.RoutingKeys))
@@ -178,7 +180,10 @@ func (pl *rabbitPlanner) planSubscription() {
 		if bindable && !pl.live.Bound(b) {
 			change := pl.add(Create, b.Object(), Bind(b), "")
 			change.Source = pl.leavesSource() || p.SubscribesOnly && pl.live.Exchange(b.From) == nil
-			change.Exposure = "messages published while it was missing were not queued"
+			// A binding that went with its queue or exchange is part of that incident.
+			if len(pl.live.unbound(b)) > 0 {
+				change.Exposure = notQueued
+			}
 			// Bindings of Waybill's own queue go with it. Those of another's must be remembered.
 			change.Record = pl.source != nil && !createdBy(p, pl.source.Arguments)
 		}
@@ -202,7 +207,7 @@ func (pl *rabbitPlanner) planSourceExchange() bool {
 	switch x := pl.live.Exchange(name); {
 	case x == nil:
 		change := pl.add(Create, exchangeObject(name), DeclareExchange{Name: name, Type: "topic"}, "")
-		change.Source, change.Exposure = true, "messages published without confirms while it was missing were lost"
+		change.Source, change.Exposure = true, notQueued
 		if pl.leavesSource() || pl.policy.SubscribesOnly {
 			pl.block(ReasonSourceMissing, "exchange %s does not exist, and this policy may not make it: have its owner create it", name)
 		}
