@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -173,7 +174,7 @@ func (a *Admin) Cluster(ctx context.Context) (topology.Cluster, error) {
 		if err != nil {
 			return err
 		}
-		cluster = topology.Cluster{ID: *meta.ClusterID, Version: versions.VersionGuess(), Nodes: len(brokers)}
+		cluster = topology.Cluster{ID: *meta.ClusterID, Version: strings.TrimPrefix(versions.VersionGuess(), "v"), Nodes: len(brokers)}
 		for _, b := range brokers {
 			if b.Online {
 				cluster.NodesOnline++

@@ -238,10 +238,11 @@ func (a *Admin) commitStart(ctx context.Context, op topology.StartGroup, t *topo
 	if err != nil {
 		return err
 	}
+	results := outcomes{}
 	for _, answer := range resp.Topics {
 		for _, p := range answer.Partitions {
-			err = cmp.Or(err, kerr.ErrorForCode(p.ErrorCode))
+			results.note(t.Name, p.ErrorCode, nil)
 		}
 	}
-	return err
+	return results.of(t.Name)
 }

@@ -72,6 +72,18 @@ func (m *managed) read(t require.TestingT, policies ...*topology.Policy) *topolo
 	return state
 }
 
+// readGroups waits for the groups' coordinators, which a new cluster does not have at first.
+func (m *managed) readGroups(policies ...*topology.Policy) (state *topology.KafkaState) {
+	m.t.Helper()
+	testenv.Eventually(m.t, func(c *assert.CollectT) {
+		state = m.read(c, policies...)
+		for _, group := range state.Groups {
+			assert.NoError(c, group.Err)
+		}
+	})
+	return state
+}
+
 // awaitVerdict waits until the hop's state and summary match the pattern.
 func (m *managed) awaitVerdict(p *topology.Policy, hop policy.Hop, pattern string) (report policy.Report) {
 	m.t.Helper()

@@ -21,23 +21,26 @@ const (
 	scanBrokerBytes    = 1 << 20
 	// exactDeadLetters is how many dead letters of a partition are counted one by one.
 	exactDeadLetters = 1000
+	// shortLag is a lag that may well be markers alone, and is cheap to look at.
+	shortLag = 8
 	// scanMemory is how long a scan is kept that no reading has asked for.
 	scanMemory = 10 * time.Minute
 )
 
-// scanKey names the stretch of a log that begins at an offset. What lies there never changes.
+// scanKey names a partition as one group reads it. Dead letters have no group.
 type scanKey struct {
 	topicID   string
 	partition int32
-	from      int64
+	group     string
 }
 
-// scan is how far a stretch has been read.
+// scan is what lies between the offsets from and next, which never changes.
 type scan struct {
+	from, next int64
 	// first is the offset of its first message, or next while there is none.
-	first, next int64
-	messages    int64
-	used        time.Time
+	first    int64
+	messages int64
+	used     time.Time
 }
 
 type scanCache struct {
@@ -46,15 +49,15 @@ type scanCache struct {
 	swept time.Time
 }
 
-func (c *scanCache) get(key scanKey) scan {
+func (c *scanCache) get(want stretch) scan {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s, ok := c.scans[key]
-	if !ok {
-		return scan{first: key.from, next: key.from}
+	s, ok := c.scans[want.key()]
+	if !ok || s.from != want.from {
+		return scan{from: want.from, first: want.from, next: want.from}
 	}
 	s.used = time.Now()
-	c.scans[key] = s
+	c.scans[want.key()] = s
 	return s
 }
 
@@ -78,55 +81,57 @@ func (c *scanCache) put(key scanKey, s scan) {
 type stretch struct {
 	topic     *topology.TopicState
 	partition int
+	group     string
 	from      int64
 	enough    int64
 }
 
-func (s stretch) key() scanKey { return scanKey{s.topic.ID, int32(s.partition), s.from} }
+func (s stretch) key() scanKey { return scanKey{s.topic.ID, int32(s.partition), s.group} }
 
 // scanLogs counts dead letters, and moves each position that matters up to its next real message.
 func (r *reading) scanLogs(ctx context.Context, routes []topology.KafkaRoute) {
-	var wanted []stretch
-	unread := func(group *topology.GroupState, t *topology.TopicState, before func(topology.PartitionState) int64) {
-		for i, p := range t.Partitions {
-			if from := max(0, group.Position(t.Name, i)); from < before(p) {
-				wanted = append(wanted, stretch{t, i, from, 1})
-			}
-		}
-	}
+	var urgent, short []stretch
 	for _, route := range routes {
 		group := r.Groups[route.Group]
 		if group == nil {
 			continue
 		}
-		unread(group, r.Topics[route.Topic], func(p topology.PartitionState) int64 { return p.Fresh })
-		for _, name := range route.Retired {
-			unread(group, r.Topics[name], func(p topology.PartitionState) int64 { return p.End })
+		for _, name := range append([]string{route.Topic}, route.Retired...) {
+			t := r.Topics[name]
+			for i, p := range t.Partitions {
+				switch unread := (stretch{t, i, route.Group, group.Position(name, i), 1}); {
+				case unread.from == topology.NoOffset || unread.from >= p.End:
+				case unread.from < p.Fresh || name != route.Topic:
+					urgent = append(urgent, unread)
+				case p.End-unread.from <= shortLag:
+					short = append(short, unread)
+				}
+			}
 		}
 		if dlq := r.Topics[route.DeadLetter]; dlq != nil {
 			for i, p := range dlq.Partitions {
-				wanted = append(wanted, stretch{dlq, i, p.Start, exactDeadLetters})
+				urgent = append(urgent, stretch{dlq, i, "", p.Start, exactDeadLetters})
 			}
 		}
 	}
-	r.advanceScans(ctx, wanted)
+	r.advanceScans(ctx, append(urgent, short...))
 
 	for _, route := range routes {
 		if dlq := r.Topics[route.DeadLetter]; dlq != nil {
 			dlq.Held = 0
 			for i, p := range dlq.Partitions {
-				s := r.scans.get(stretch{topic: dlq, partition: i, from: p.Start}.key())
+				s := r.scans.get(stretch{topic: dlq, partition: i, from: p.Start})
 				dlq.Held += s.messages + max(0, p.End-s.next)
 			}
 		}
 	}
-	for _, group := range r.Groups {
+	for groupName, group := range r.Groups {
 		for name, positions := range group.Positions {
 			t := r.Topics[name]
 			for i, position := range positions {
 				// Another reading may have scanned past the end that this one saw.
 				if end := t.Partitions[i].End; position != topology.NoOffset && position < end {
-					positions[i] = min(end, r.scans.get(stretch{topic: t, partition: i, from: position}.key()).first)
+					positions[i] = min(end, r.scans.get(stretch{topic: t, partition: i, group: groupName, from: position}).first)
 				}
 			}
 		}
@@ -142,7 +147,7 @@ func (r *reading) advanceScans(ctx context.Context, wanted []stretch) {
 	asked, names := map[partitionKey]fetched{}, map[[16]byte]string{}
 	requests := map[int32]kmsg.Request{}
 	for _, want := range wanted {
-		p, s := want.topic.Partitions[want.partition], r.scans.get(want.key())
+		p, s := want.topic.Partitions[want.partition], r.scans.get(want)
 		at := partitionKey{want.topic.Name, int32(want.partition)}
 		_, taken := asked[at]
 		if taken || !want.topic.Exists() || p.Err != nil || s.messages >= want.enough || s.next < p.Start || s.next >= p.End {

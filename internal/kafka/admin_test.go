@@ -44,7 +44,7 @@ func TestAdminServesManyPoliciesInAFewRequestsAndThenWritesNothing(t *testing.T)
 	}
 	policies = append(policies, m.policy("orders0", "retrying"))
 	var jobs []*topology.Job
-	state := m.read(t, policies...)
+	state := m.readGroups(policies...)
 	for _, p := range policies {
 		jobs = append(jobs, &topology.Job{Policy: p, Changes: topology.PlanKafka(p, state, time.Now()).Changes})
 	}
@@ -139,7 +139,7 @@ func TestAdminStartsANewGroupWhereItsPolicySaysAndMovesNoOther(t *testing.T) {
 	}{"earliest": {delivery.Earliest, 0, 0}, "latest": {delivery.Latest, 0, 5}, "begun": {delivery.Latest, 2, 2}} {
 		p := m.policy("orders", name)
 		p.Guarantee, p.Kafka = delivery.AtMostOnce, &delivery.KafkaSettings{Topic: topic, Group: p.Kafka.Group, StartFrom: c.from}
-		job := &topology.Job{Changes: topology.PlanKafka(p, m.read(t, p), time.Now()).Changes}
+		job := &topology.Job{Changes: topology.PlanKafka(p, m.readGroups(p), time.Now()).Changes}
 		require.Len(t, job.Changes, 1)
 		if c.committed > 0 {
 			m.commit(p.Kafka.Group, topic, c.committed)
@@ -198,7 +198,9 @@ func TestAuditCountsMessagesAndNotTransactionMarkers(t *testing.T) {
 	assert.WithinRange(t, report.OldestDeadLetter, began.Truncate(time.Millisecond), time.Now(), "a letter's age counts from when it was parked")
 
 	m.commit(p.Kafka.Group, p.Kafka.Topic, 3) // after the last message, with a marker and an aborted record to come
-	assert.Zero(t, *m.awaitVerdict(p, policy.Delivery, "^Declared").Lag)
+	testenv.Eventually(t, func(c *assert.CollectT) {
+		assert.Equal(c, new(int64(0)), policy.AuditKafka(p, m.read(c, p), time.Now()).Lag)
+	})
 	var end kadm.Offsets
 	end.AddOffset(p.Kafka.Topic, 0, 6, -1)
 	trimmed, err := m.Admin.DeleteRecords(t.Context(), end)
