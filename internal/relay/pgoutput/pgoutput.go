@@ -32,6 +32,7 @@ type Begin struct {
 	// CommitLSN is where the transaction's commit record starts.
 	CommitLSN   pglogrepl.LSN
 	CommittedAt time.Time
+	XID         uint32
 }
 
 // Relation describes the table of the rows that follow.
@@ -51,7 +52,7 @@ func ParseBegin(message []byte) (Begin, error) {
 	r := open(message, KindBegin)
 	begin := Begin{CommitLSN: pglogrepl.LSN(r.uint64())}
 	begin.CommittedAt = time.UnixMicro(int64(r.uint64()) + postgresEpoch)
-	r.take(4) // transaction id
+	begin.XID = r.uint32()
 	return begin, r.finish("Begin")
 }
 

@@ -24,6 +24,7 @@ func accepts(t *testing.T, message []byte) bool {
 	if begin, err := ParseBegin(message); err == nil {
 		want := reference().(*pglogrepl.BeginMessage)
 		require.Equal(t, want.FinalLSN, begin.CommitLSN)
+		require.Equal(t, want.Xid, begin.XID)
 		if year := begin.CommittedAt.Year(); year > 1970 && year < 2200 { // pglogrepl overflows outside
 			require.True(t, want.CommitTime.Equal(begin.CommittedAt))
 		}
