@@ -71,16 +71,18 @@ func (a *auditor) saveStatus(ctx context.Context, t *task, status v1alpha1.Deliv
 	return nil
 }
 
-// worthWriting lets the audit time alone go stale for eight to ten minutes. The spread keeps policies
-// that were made together from all being written in one audit.
 func worthWriting(saved, status v1alpha1.DeliveryPolicyStatus, uid types.UID) bool {
-	if saved.LastAuditTime != nil && status.LastAuditTime != nil {
-		refresh := 8*time.Minute + time.Duration(crc32.ChecksumIEEE([]byte(uid))%100)*time.Second
-		if status.LastAuditTime.Sub(saved.LastAuditTime.Time) < refresh {
-			status.LastAuditTime = saved.LastAuditTime
-		}
+	if auditTimeIsFresh(saved.LastAuditTime, status.LastAuditTime, uid) {
+		status.LastAuditTime = saved.LastAuditTime
 	}
 	return !equality.Semantic.DeepEqual(saved, status)
+}
+
+// auditTimeIsFresh lets the audit time alone go stale for eight to ten minutes. The spread keeps resources
+// that were made together from all being written in one audit.
+func auditTimeIsFresh(saved, latest *metav1.Time, uid types.UID) bool {
+	refresh := 8*time.Minute + time.Duration(crc32.ChecksumIEEE([]byte(uid))%100)*time.Second
+	return saved != nil && latest != nil && latest.Sub(saved.Time) < refresh
 }
 
 func (a *auditor) transitionEvents(resource *v1alpha1.DeliveryPolicy, previous, status v1alpha1.DeliveryPolicyStatus) {

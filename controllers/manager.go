@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -23,14 +24,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 
 	"github.com/waybill-operator/waybill/api/v1alpha1"
+	"github.com/waybill-operator/waybill/internal/child"
 	"github.com/waybill-operator/waybill/internal/observe"
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
 // The label of every child. The manager's cache holds no ConfigMap or Deployment without it.
 const (
-	labelManagedBy = "app.kubernetes.io/managed-by"
-	managerName    = "waybill"
+	labelManagedBy = child.LabelManagedBy
+	managerName    = child.ManagedBy
 )
 
 // Defaults of Options.
@@ -49,6 +51,8 @@ type Options struct {
 	AuditInterval time.Duration
 	// BrokerTimeout bounds one reading.
 	BrokerTimeout time.Duration
+	// Image is what relays and dispatchers run.
+	Image child.Image
 	// Metrics receives the audit's metrics.
 	Metrics prometheus.Registerer
 
@@ -59,7 +63,7 @@ type Options struct {
 // NewScheme knows every kind that the manager handles.
 func NewScheme() (*runtime.Scheme, error) {
 	scheme := runtime.NewScheme()
-	return scheme, errors.Join(corev1.AddToScheme(scheme), appsv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme))
+	return scheme, errors.Join(corev1.AddToScheme(scheme), appsv1.AddToScheme(scheme), policyv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme))
 }
 
 // +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
@@ -85,6 +89,7 @@ func NewManager(config *rest.Config, options Options) (ctrl.Manager, error) {
 		options.Metrics.Register(auditMetrics{audit}),
 		(&BrokerConnectionReconciler{audit}).SetupWithManager(mgr),
 		(&DeliveryPolicyReconciler{audit}).SetupWithManager(mgr),
+		(&OutboxRelayReconciler{audit}).SetupWithManager(mgr),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("cache", cacheReady(mgr)),
 	)
@@ -97,7 +102,10 @@ func withClients(options ctrl.Options, namespaces []string) (_ ctrl.Options, err
 	children := cache.ByObject{Label: labels.SelectorFromSet(labels.Set{labelManagedBy: managerName})}
 	options.Cache = cache.Options{
 		DefaultTransform: dropUnused,
-		ByObject:         map[client.Object]cache.ByObject{&corev1.ConfigMap{}: children, &appsv1.Deployment{}: children},
+		ByObject: map[client.Object]cache.ByObject{
+			&corev1.ConfigMap{}: children, &appsv1.Deployment{}: children, &policyv1.PodDisruptionBudget{}: children,
+			&corev1.Pod{}: {Label: labels.SelectorFromSet(labels.Set{labelManagedBy: managerName, child.LabelComponent: string(child.ComponentRelay)})},
+		},
 	}
 	uncached := []client.Object{&corev1.Secret{}}
 	if len(namespaces) > 0 {

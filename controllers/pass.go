@@ -122,7 +122,7 @@ func (l *lane) finish(ctx context.Context, t *task) {
 			t.fail(err, v1alpha1.ReasonChildFailed)
 			o.Findings = findings
 		}
-		o.Findings = append(o.Findings, l.publishFindings(ctx, t.resource, t.policy, t.scope)...)
+		o.Findings = append(o.Findings, l.publishFindings(ctx, t.resource, t.scope)...)
 	}
 	if ctx.Err() != nil {
 		return

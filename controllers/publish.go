@@ -1,14 +1,55 @@
 package controllers
 
 import (
+	"cmp"
 	"context"
+	"slices"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/waybill-operator/waybill/api/v1alpha1"
 	"github.com/waybill-operator/waybill/internal/policy"
-	"github.com/waybill-operator/waybill/internal/topology"
 )
 
 // publishFindings judges the Publish hop. It runs for every policy in every audit, so it may read only caches.
-func (a *auditor) publishFindings(_ context.Context, _ *v1alpha1.DeliveryPolicy, _ *topology.Policy, _ policy.Scope) []policy.Finding {
-	return []policy.Finding{{Hop: policy.Publish, State: policy.Declared, Reason: "NoRelay", Summary: "no relay on this route; producers must wait for confirms"}}
+func (a *auditor) publishFindings(ctx context.Context, resource *v1alpha1.DeliveryPolicy, scope policy.Scope) []policy.Finding {
+	var list v1alpha1.OutboxRelayList
+	if err := a.client.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
+		return nil // a hop with no finding is Unknown
+	}
+	var relays []*v1alpha1.OutboxRelay
+	for i := range list.Items {
+		if relay := &list.Items[i]; policy.Feeds(relay, resource) && a.relayScope(ctx, relay) == scope {
+			relays = append(relays, relay)
+		}
+	}
+	slices.SortFunc(relays, func(a, b *v1alpha1.OutboxRelay) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	return policy.PublishFindings(relays, resource.Namespace)
+}
+
+// relayScope is the cluster and virtual host of a relay's connection, and zero if there is none.
+func (a *auditor) relayScope(ctx context.Context, relay *v1alpha1.OutboxRelay) policy.Scope {
+	var connection v1alpha1.BrokerConnection
+	if err := a.client.Get(ctx, policy.ConnectionKey(relay.Namespace, relay.Spec.ConnectionRef), &connection, client.UnsafeDisableDeepCopy); err != nil {
+		return policy.Scope{}
+	}
+	return a.registry.scope(&connection)
+}
+
+// policiesBehind lists the accepted policies that a relay's rows can reach.
+func (a *auditor) policiesBehind(ctx context.Context, relay *v1alpha1.OutboxRelay) ([]*v1alpha1.DeliveryPolicy, error) {
+	v, err := a.view(ctx)
+	if err != nil {
+		return nil, err
+	}
+	scope := a.relayScope(ctx, relay)
+	var policies []*v1alpha1.DeliveryPolicy
+	for _, e := range v.entries {
+		if e.refusal == nil && e.scope == scope && policy.MayFeed(relay, e.resource) {
+			policies = append(policies, e.resource)
+		}
+	}
+	return policies, nil
 }

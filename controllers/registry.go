@@ -102,6 +102,21 @@ func (r *registry) setClusterID(connection types.NamespacedName, id string) {
 	}
 }
 
+// scope is the cluster and virtual host that a connection leads to.
+func (r *registry) scope(connection *v1alpha1.BrokerConnection) policy.Scope {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.scopeLocked(connection)
+}
+
+func (r *registry) scopeLocked(connection *v1alpha1.BrokerConnection) policy.Scope {
+	return policy.Scope{
+		// Until its broker has answered once, a connection is taken to lead to a cluster of its own.
+		ClusterID: cmp.Or(r.clusterIDs[client.ObjectKeyFromObject(connection)], connection.Status.ClusterID, string(connection.UID)),
+		VHost:     policy.VHost(connection.Spec),
+	}
+}
+
 // current also returns the entries whose standing differs from that in the view before.
 func (r *registry) current(ctx context.Context) (*view, []*entry, error) {
 	r.mu.Lock()
@@ -175,11 +190,7 @@ func (r *registry) resolve(ctx context.Context, resource *v1alpha1.DeliveryPolic
 	}
 
 	connection := e.access.Connection
-	e.scope = policy.Scope{
-		// Until its broker has answered once, a connection is taken to lead to a cluster of its own.
-		ClusterID: cmp.Or(r.clusterIDs[e.connection], connection.Status.ClusterID, string(connection.UID)),
-		VHost:     policy.VHost(connection.Spec),
-	}
+	e.scope = r.scopeLocked(connection)
 	if before != nil && before.declared != nil && before.resource.Generation == resource.Generation &&
 		before.access.Connection.UID == connection.UID && before.access.Connection.Generation == connection.Generation {
 		e.declared, e.claims = before.declared, before.claims

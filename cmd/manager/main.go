@@ -41,6 +41,12 @@ func run() error {
 		options.Namespaces = append(options.Namespaces, strings.Fields(strings.ReplaceAll(list, ",", " "))...)
 		return nil
 	})
+	flag.StringVar(&options.Image.Name, "image", "", "image that relays and dispatchers run")
+	flag.StringVar((*string)(&options.Image.PullPolicy), "image-pull-policy", "IfNotPresent", "pull policy of that image")
+	flag.Func("image-pull-secret", "Secret, in each relay's or dispatcher's own namespace, with which to pull it (can repeat)", func(name string) error {
+		options.Image.PullSecrets = append(options.Image.PullSecrets, name)
+		return nil
+	})
 	flag.TextVar(&level, "log-level", level, "debug, info, warn or error")
 	flag.Parse()
 	if flag.NArg() > 0 {

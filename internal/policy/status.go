@@ -64,21 +64,26 @@ func Status(resource *v1alpha1.DeliveryPolicy, previous v1alpha1.DeliveryPolicyS
 	} else {
 		conditions = audited(&s, resource, o)
 	}
-	ready := metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: v1alpha1.ReasonReady, Message: s.Summary}
-	for _, c := range conditions {
-		if c.Status != metav1.ConditionTrue && ready.Status == metav1.ConditionTrue {
-			ready.Reason, ready.Message, ready.Status = c.Reason, c.Message, c.Status
-		}
-	}
-	for _, c := range append(conditions[:], ready) {
-		SetCondition(&s.Conditions, resource.Generation, o.Now, c)
-	}
+	setConditions(&s.Conditions, resource.Generation, o.Now, conditions, s.Summary)
 	s.Incidents = incidents(resource, previous.Incidents, o, s.AppliedGeneration > 0)
 	s.Warnings = bounded(s.Warnings, maxWarnings)
 	if warning := incidentWarning(resource, s.Incidents); warning != "" {
 		s.Warnings = append(s.Warnings, warning)
 	}
 	return s
+}
+
+// setConditions stores Accepted, Programmed and GuaranteeMet, and Ready as the first of them that is not True.
+func setConditions(stored *[]metav1.Condition, generation int64, now time.Time, conditions [3]metav1.Condition, whenReady string) {
+	ready := metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: v1alpha1.ReasonReady, Message: whenReady}
+	for _, c := range conditions {
+		if c.Status != metav1.ConditionTrue && ready.Status == metav1.ConditionTrue {
+			ready.Reason, ready.Message, ready.Status = c.Reason, c.Message, c.Status
+		}
+	}
+	for _, c := range append(conditions[:], ready) {
+		SetCondition(stored, generation, now, c)
+	}
 }
 
 // SetCondition stores a condition, and keeps its transition time while its status is the same.

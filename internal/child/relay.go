@@ -1,0 +1,64 @@
+package child
+
+import (
+	"cmp"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/waybill-operator/waybill/api/v1alpha1"
+	"github.com/waybill-operator/waybill/internal/policy"
+	"github.com/waybill-operator/waybill/internal/relayspec"
+	"github.com/waybill-operator/waybill/internal/topology"
+)
+
+// RelayConfigFile is the key of a relay's config in its ConfigMap.
+const RelayConfigFile = "config.json"
+
+// RelayInput is what a relay's config depends on beside its spec.
+type RelayInput struct {
+	Broker Broker
+	// DatabaseKey is the key of the connection string in the database's Secret. Empty leaves it to the relay.
+	DatabaseKey string
+	// DatabaseCA is the public PEM of caSecretRef.
+	DatabaseCA string
+	Routes     relayspec.Routes
+}
+
+// Relay is the workload of an OutboxRelay, and the revision that its pods report once they run its
+// config. A spec that cannot be carried out is a *topology.Problem.
+func Relay(resource *v1alpha1.OutboxRelay, in RelayInput) (w *Workload, revision string, err error) {
+	config, err := policy.ResolveRelay(resource, in.Broker.Access)
+	if err != nil {
+		return nil, "", err
+	}
+	w = newWorkload(ComponentRelay, resource, resource.Spec.Replicas, resource.Spec.Pod)
+	config.Connection = w.connect(in.Broker)
+	config.Postgres.SecretDir = w.mountSecret("database", resource.Spec.Source.Postgres.SecretRef.Name)
+	config.Postgres.URIKey = in.DatabaseKey
+	if in.DatabaseCA != "" {
+		config.Postgres.CAFile = w.addFile("database-ca.crt", in.DatabaseCA)
+	}
+	config.Routes = &in.Routes
+	config.Routes.Revision = Hash(config, w.files)
+	if err := config.WithDefaults().Validate(); err != nil {
+		return nil, "", &topology.Problem{Reason: v1alpha1.ReasonInvalidSpec, Message: fmt.Sprintf("the relay's config is not valid: %v", err)}
+	}
+	w.args = []string{"--config=" + w.addFile(RelayConfigFile, toJSON(config))}
+	return w, config.Routes.Revision, nil
+}
+
+// Retire rewrites a relay's config so that it drains and drops its slot, and returns the new
+// revision. It starts from the config and not the spec, whose connection and Secrets may have been
+// deleted along with the relay.
+func Retire(configMap *corev1.ConfigMap) (revision string, err error) {
+	config, err := relayspec.Parse([]byte(configMap.Data[RelayConfigFile]))
+	if err != nil {
+		return "", fmt.Errorf("read ConfigMap %s: %w", configMap.Name, err)
+	}
+	config.Postgres.WAL.Retire = true
+	config.Routes = cmp.Or(config.Routes, &relayspec.Routes{})
+	config.Routes.Revision = "retire"
+	configMap.Data[RelayConfigFile] = toJSON(config)
+	return config.Routes.Revision, nil
+}

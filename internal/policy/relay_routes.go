@@ -1,0 +1,106 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/waybill-operator/waybill/api/v1alpha1"
+	"github.com/waybill-operator/waybill/internal/relayspec"
+)
+
+// appliedTogether is how close in time resources are created to count as one apply.
+const appliedTogether = time.Minute
+
+// RelayRoutes says which routing keys a relay must hold back, given the policies on its cluster.
+//
+// An exchange copies a message only to the queues that are bound at that moment. So while one of
+// several policies that were applied together is not yet Programmed, its keys are held, and all of
+// them get the backlog. A policy that joins a route which already flows holds nothing: its faults
+// must not stop the others. A Kafka topic keeps its records for a late group, so nothing is held there.
+//
+// The revision changes with the Programmed policies, which has parked rows tried again.
+func RelayRoutes(relay *v1alpha1.OutboxRelay, policies []*v1alpha1.DeliveryPolicy) relayspec.Routes {
+	var programmed, awaited []*v1alpha1.DeliveryPolicy
+	var revisions []string
+	for _, p := range policies {
+		switch {
+		case !MayFeed(relay, p) || p.Spec.Management == v1alpha1.ManagementObserve || p.DeletionTimestamp != nil:
+		case p.Status.AppliedGeneration > 0:
+			programmed = append(programmed, p)
+			revisions = append(revisions, fmt.Sprintf("%s/%d", p.UID, p.Status.AppliedGeneration))
+		case p.Spec.RabbitMQ != nil && !meta.IsStatusConditionFalse(p.Status.Conditions, v1alpha1.ConditionAccepted):
+			awaited = append(awaited, p)
+		}
+	}
+	slices.Sort(revisions)
+	routes := relayspec.Routes{Revision: fmt.Sprint(revisions)}
+	for _, p := range awaited {
+		for _, key := range p.Spec.RabbitMQ.RoutingKeys {
+			if !createdWellBefore(relay, p) || !flows(key, relay, p, programmed) {
+				routes.Held = append(routes.Held, key)
+			}
+		}
+	}
+	slices.Sort(routes.Held)
+	routes.Held = slices.Compact(routes.Held)
+	return routes
+}
+
+// flows reports whether rows under a newcomer's binding key were reaching a queue before it came.
+func flows(key string, relay *v1alpha1.OutboxRelay, newcomer *v1alpha1.DeliveryPolicy, programmed []*v1alpha1.DeliveryPolicy) bool {
+	return overlaps(key, relay.Status.Destinations) || slices.ContainsFunc(programmed, func(other *v1alpha1.DeliveryPolicy) bool {
+		return createdWellBefore(other, newcomer) && overlaps(key, other.Spec.RabbitMQ.RoutingKeys)
+	})
+}
+
+// MayFeed reports whether a relay's rows can reach a policy on the same cluster.
+func MayFeed(relay *v1alpha1.OutboxRelay, p *v1alpha1.DeliveryPolicy) bool {
+	if relay.Spec.RabbitMQ == nil {
+		return p.Spec.Kafka != nil
+	}
+	return p.Spec.RabbitMQ != nil && p.Spec.RabbitMQ.Exchange == relay.Spec.RabbitMQ.Exchange
+}
+
+// Feeds reports whether a relay is known to publish to the source of a policy on the same cluster.
+// On Kafka each row names its topic, so that is known from a constant or from a confirmed row.
+func Feeds(relay *v1alpha1.OutboxRelay, p *v1alpha1.DeliveryPolicy) bool {
+	if !MayFeed(relay, p) || meta.IsStatusConditionFalse(relay.Status.Conditions, v1alpha1.ConditionAccepted) {
+		return false
+	}
+	k := p.Spec.Kafka
+	return k == nil || slices.Contains(relay.Status.Destinations, k.Topic) || valueOf(relay.Spec.Source.Postgres.Columns).TopicTemplate == k.Topic
+}
+
+func createdWellBefore(a, b metav1.Object) bool {
+	return b.GetCreationTimestamp().Sub(a.GetCreationTimestamp().Time) > appliedTogether
+}
+
+// overlaps reports whether some routing key matches both the binding key and one of the others.
+func overlaps(key string, others []string) bool {
+	return slices.ContainsFunc(others, func(other string) bool { return wordsOverlap(strings.Split(key, "."), strings.Split(other, ".")) })
+}
+
+func wordsOverlap(a, b []string) bool {
+	// meet[i][j] says that a[i:] and b[j:] have a routing key in common.
+	meet := make([][]bool, len(a)+1)
+	for i := len(a); i >= 0; i-- {
+		meet[i] = make([]bool, len(b)+1)
+		for j := len(b); j >= 0; j-- {
+			moreA, moreB := i < len(a), j < len(b)
+			switch {
+			case moreA && a[i] == "#", moreB && b[j] == "#":
+				meet[i][j] = moreA && meet[i+1][j] || moreB && meet[i][j+1]
+			case moreA && moreB:
+				meet[i][j] = (a[i] == b[j] || a[i] == "*" || b[j] == "*") && meet[i+1][j+1]
+			default:
+				meet[i][j] = !moreA && !moreB
+			}
+		}
+	}
+	return meet[0][0]
+}
