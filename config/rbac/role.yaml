@@ -10,8 +10,10 @@ rules:
   - configmaps
   verbs:
   - create
+  - delete
   - get
   - list
+  - patch
   - update
   - watch
 - apiGroups:
@@ -25,6 +27,14 @@ rules:
 - apiGroups:
   - ""
   resources:
+  - pods
+  verbs:
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - ""
+  resources:
   - secrets
   verbs:
   - get
@@ -33,7 +43,11 @@ rules:
   resources:
   - deployments
   verbs:
+  - create
+  - delete
+  - get
   - list
+  - patch
   - watch
 - apiGroups:
   - events.k8s.io
@@ -42,6 +56,17 @@ rules:
   verbs:
   - create
   - patch
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+  - patch
+  - watch
 - apiGroups:
   - waybill.dev
   resources:
@@ -56,12 +81,15 @@ rules:
   - brokerconnections/status
   - deliverypolicies/finalizers
   - deliverypolicies/status
+  - outboxrelays/finalizers
+  - outboxrelays/status
   verbs:
   - update
 - apiGroups:
   - waybill.dev
   resources:
   - deliverypolicies
+  - outboxrelays
   verbs:
   - get
   - list

@@ -51,6 +51,8 @@ type Status struct {
 	Problem *Problem `json:"problem,omitempty"`
 	// ClaimedBy is the other owner, when Conflicted.
 	ClaimedBy string `json:"claimedBy,omitempty"`
+	// Topics are the first 64 topics or routing keys that this process has had confirmed, sorted.
+	Topics []string `json:"topics,omitempty"`
 	// Facts come from an active or suspended replica, every few seconds.
 	Facts *Facts `json:"facts,omitempty"`
 }

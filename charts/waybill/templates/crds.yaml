@@ -1,0 +1,10 @@
+{{- /* Helm never upgrades what is in crds/, so these are templates. Deleting a CRD deletes every resource of its kind, so they are kept. */}}
+{{- if .Values.crds.install }}
+{{- range $path, $_ := .Files.Glob "generated/waybill.dev_*.yaml" }}
+{{- $crd := $.Files.Get $path | fromYaml }}
+{{- $_ := set $crd.metadata.annotations "helm.sh/resource-policy" "keep" }}
+{{- $_ := set $crd.metadata.annotations "argocd.argoproj.io/sync-options" "Delete=false,Prune=false" }}
+---
+{{ toYaml $crd }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,39 @@
+# The manager, the relays and the dispatchers all run this image. `make image` builds it.
+image:
+  repository: waybill
+  tag: dev
+  pullPolicy: IfNotPresent
+  # Names of pull Secrets. Relays and dispatchers look for them in their own namespaces.
+  pullSecrets: []
+
+# Namespaces to watch. Empty means all, under a ClusterRole. A list gives a Role in each, and no
+# right anywhere else.
+watchNamespaces: []
+
+crds:
+  # Install and upgrade the CRDs with the chart. They stay when it is uninstalled.
+  install: true
+
+rbac:
+  # Let the built-in view, edit and admin roles cover Waybill's resources. Only admin may write
+  # a BrokerConnection.
+  aggregate: true
+
+# One manager leads, and the others stand by. Relays and dispatchers run on without any.
+replicas: 1
+# Time between two readings of each connection.
+auditInterval: 15s
+# Time that one reading of a broker may take.
+brokerTimeout: 20s
+# debug, info, warn or error.
+logLevel: info
+
+# These apply to the manager's pods. Those of a relay or dispatcher take the resource's spec.pod.
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
