@@ -111,10 +111,11 @@ func dialThrough(ctx context.Context, c *delivery.RabbitMQConnection, name strin
 }
 
 func explainDial(err error, endpoint Endpoint) error {
+	refusal, refused := errors.AsType[*amqp.Error](err)
 	switch {
 	case errors.Is(err, amqp.ErrCredentials):
 		return fmt.Errorf("RabbitMQ at %s refused the login: check the username and password: %w", endpoint.Address, err)
-	case errors.Is(err, amqp.ErrVhost):
+	case errors.Is(err, amqp.ErrVhost), refused && refusal.Code == amqp.NotAllowed:
 		return fmt.Errorf("RabbitMQ at %s refused virtual host %q: create it and give the user permissions on it: %w", endpoint.Address, endpoint.VHost, err)
 	}
 	return fmt.Errorf("cannot reach RabbitMQ at %s: %w", endpoint.Address, err)

@@ -1,0 +1,113 @@
+package policy
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"pgregory.net/rapid"
+
+	"github.com/waybill-operator/waybill/api/v1alpha1"
+	"github.com/waybill-operator/waybill/internal/relayspec"
+)
+
+var relayEpoch = time.Date(2027, 1, 2, 0, 0, 0, 0, time.UTC)
+
+func TestRoutesAreHeldOnlyForPoliciesAppliedTogether(t *testing.T) {
+	created := func(after time.Duration) metav1.ObjectMeta {
+		return metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(relayEpoch.Add(after))}
+	}
+	subscriber := func(after time.Duration, applied int64, keys ...string) *v1alpha1.DeliveryPolicy {
+		return &v1alpha1.DeliveryPolicy{
+			ObjectMeta: created(after),
+			Spec:       v1alpha1.DeliveryPolicySpec{RabbitMQ: &v1alpha1.RabbitMQSubscription{Exchange: "x", RoutingKeys: keys}},
+			Status:     v1alpha1.DeliveryPolicyStatus{AppliedGeneration: applied},
+		}
+	}
+	observer, elsewhere := subscriber(0, 0, "a"), subscriber(0, 0, "a")
+	observer.Spec.Management, elsewhere.Spec.RabbitMQ.Exchange = v1alpha1.ManagementObserve, "y"
+	type policies = []*v1alpha1.DeliveryPolicy
+	for name, c := range map[string]struct {
+		policies policies
+		sent     []string
+		held     []string
+	}{
+		"one of two applied with the relay is not yet Programmed": {policies: policies{subscriber(0, 1, "a"), subscriber(0, 0, "a")}, held: []string{"a"}},
+		"both are Programmed":                       {policies: policies{subscriber(0, 1, "a"), subscriber(0, 1, "a")}},
+		"two come later for rows with no route":     {policies: policies{subscriber(time.Hour, 1, "a"), subscriber(time.Hour, 0, "a")}, held: []string{"a"}},
+		"a newcomer on a route that flows":          {policies: policies{subscriber(0, 1, "a.*"), subscriber(time.Hour, 0, "*.b", "c")}, held: []string{"c"}},
+		"a newcomer beside a queue bound by others": {policies: policies{subscriber(time.Hour, 0, "#")}, sent: []string{"a.b"}},
+		"policies that bind nothing here":           {policies: policies{observer, elsewhere}},
+	} {
+		relay := &v1alpha1.OutboxRelay{ObjectMeta: created(0), Spec: v1alpha1.OutboxRelaySpec{RabbitMQ: &v1alpha1.RelayRabbitMQ{Exchange: "x"}}}
+		relay.Status.Destinations = c.sent
+		assert.Equal(t, c.held, RelayRoutes(relay, c.policies).Held, name)
+	}
+}
+
+func TestBindingKeysOverlapJustWhenSomeRoutingKeyMatchesBoth(t *testing.T) {
+	keys, longest := []string{""}, []string{""}
+	for range 6 {
+		var next []string
+		for _, key := range longest {
+			next = append(next, strings.TrimPrefix(key+".a", "."), strings.TrimPrefix(key+".b", "."))
+		}
+		keys, longest = append(keys, next...), next
+	}
+	binding := rapid.Map(rapid.SliceOfN(rapid.SampledFrom([]string{"a", "b", "*", "#"}), 1, 3), func(words []string) string { return strings.Join(words, ".") })
+	rapid.Check(t, func(t *rapid.T) {
+		a, b := binding.Draw(t, "a"), binding.Draw(t, "b")
+		common := false
+		for _, key := range keys {
+			common = common || (&relayspec.Routes{Held: []string{a}}).Holds(key) && (&relayspec.Routes{Held: []string{b}}).Holds(key)
+		}
+		assert.Equal(t, common, overlaps(a, []string{b}))
+	})
+}
+
+func TestPublishHopSaysWhatTheDatabaseGives(t *testing.T) {
+	slot := func(edit func(*relayspec.Slot)) func(*relayspec.Status) {
+		return func(s *relayspec.Status) {
+			s.Facts.Database.Standbys, s.Facts.Database.SynchronousReplication = 1, true
+			s.Facts.Slot = &relayspec.Slot{Name: "s", WALStatus: "reserved", Failover: true, WaitsForStandbys: true, SafeBytes: new(int64(1 << 30))}
+			edit(s.Facts.Slot)
+		}
+	}
+	for name, c := range map[string]struct {
+		edit   func(*relayspec.Status)
+		state  v1alpha1.State
+		reason string
+	}{
+		"healthy":                   {func(*relayspec.Status) {}, Verified, ReasonRelayConfirms},
+		"a healthy slot":            {slot(func(*relayspec.Slot) {}), Verified, ReasonRelayConfirms},
+		"an old reading":            {func(s *relayspec.Status) { s.Facts.ObservedAt = relayEpoch.Add(-time.Hour) }, Unknown, ReasonNotRead},
+		"no fsync":                  {func(s *relayspec.Status) { s.Facts.Database.Fsync = false }, AtRisk, ReasonDatabaseNotDurable},
+		"asynchronous commit":       {func(s *relayspec.Status) { s.Facts.Database.SynchronousCommit = "off" }, AtRisk, ReasonDatabaseNotDurable},
+		"an asynchronous standby":   {func(s *relayspec.Status) { s.Facts.Database.Standbys = 1 }, AtRisk, ReasonAsynchronousReplication},
+		"a slot on the primary":     {slot(func(s *relayspec.Slot) { s.Failover = false }), AtRisk, ReasonSlotNotFailoverSafe},
+		"a slot ahead of its copy":  {slot(func(s *relayspec.Slot) { s.WaitsForStandbys = false }), AtRisk, ReasonSlotNotFailoverSafe},
+		"a slot near its limit":     {slot(func(s *relayspec.Slot) { s.RetainedBytes = 4 << 30 }), AtRisk, ReasonSlotNearLimit},
+		"a slot that has been lost": {slot(func(s *relayspec.Slot) { s.WALStatus = "lost" }), Broken, relayspec.ReasonSlotGap},
+		"the database is away": {func(s *relayspec.Status) {
+			s.Problem = &relayspec.Problem{Reason: relayspec.ReasonDatabaseUnreachable, Message: "refused"}
+		}, Unknown, relayspec.ReasonDatabaseUnreachable},
+	} {
+		report := PodReport{Pod: "new", Status: relayspec.Status{Role: relayspec.RoleActive, Epoch: 2, Facts: &relayspec.Facts{
+			ObservedAt: relayEpoch, Database: relayspec.Database{Fsync: true, SynchronousCommit: "on"},
+		}}}
+		c.edit(&report.Status)
+		deposed := PodReport{Pod: "frozen", Status: relayspec.Status{Role: relayspec.RoleActive, Epoch: 1}}
+		status := RelayStatus(&v1alpha1.OutboxRelay{}, &RelayOutcome{Now: relayEpoch, Reports: []PodReport{deposed, report}})
+
+		assert.Equal(t, "new", status.ActivePod, name)
+		assert.Equal(t, c.state, status.Publish.State, name)
+		assert.Equal(t, c.reason, status.Publish.Reason, name)
+		assert.Equal(t, c.state == Verified || c.state == AtRisk, meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady), name)
+		fed := Worst(PublishFindings([]*v1alpha1.OutboxRelay{{Status: status}}, ""))
+		assert.Equal(t, c.state, fed.State, name)
+		assert.Equal(t, c.state == Broken, fed.Loss, name)
+	}
+}
