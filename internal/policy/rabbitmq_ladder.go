@@ -80,6 +80,10 @@ func (a *rabbitAudit) retry() {
 	default:
 		a.find(Retry, Verified, ReasonBrokerRetries, "%s, by the broker%s", a.schedule(), draining(l))
 	}
+	if key := a.settings.DeadLetterKey; key.Set {
+		a.find(Retry, Verified, ReasonBrokerRetries, "%s replaces the routing key", key.Origin).
+			Remedy = fmt.Sprintf("%s, or retries and dead letters get the routing key %q", undo(key.Origin, source.Name), key.Value)
+	}
 }
 
 // onePerReason keeps a catch-all policy from giving a warning for each of nineteen tiers.

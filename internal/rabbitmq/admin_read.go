@@ -63,7 +63,8 @@ func (a *Admin) in(kind, query string, rest ...string) request {
 
 // Read takes one reading that covers the policies. It lists the whole virtual host in a fixed number
 // of requests, unless it is cheaper to ask for the objects of a few policies by name. Settings,
-// bindings, members and alarms are current; counts and consumers are the broker's last sample.
+// bindings, members and alarms are current; counts and consumers are the broker's last sample. The
+// result speaks only for these policies.
 func (a *Admin) Read(ctx context.Context, policies []*topology.Policy) (*topology.RabbitSnapshot, error) {
 	a.mu.Lock()
 	byName := len(policies) <= maxReadByName && len(policies)*queuesPerPolicyRead < a.queues && time.Since(a.lastBulk) < maxBulkAge
@@ -100,26 +101,35 @@ func (r *reading) readPolicies(ctx context.Context, kind string, into *[]topolog
 }
 
 func (r *reading) readAll(ctx context.Context, policies []*topology.Policy) error {
-	return together(
+	err := together(
+		func() error { return each(ctx, r.api, r.in("queues", queueQuery), r.addQueue) },
 		func() error { return each(ctx, r.api, r.in("exchanges", exchangeQuery), r.addExchange) },
+	)
+	if err != nil || r.allNew(policies) {
+		return err
+	}
+	return together(
 		func() error { return each(ctx, r.api, r.in("bindings", ""), r.addBinding) },
-		func() error {
-			if err := each(ctx, r.api, r.in("queues", queueQuery), r.addQueue); err != nil || !r.holdsAQueueOf(policies) {
-				return err
-			}
-			return together(
-				func() error { return each(ctx, r.api, r.in("queues", countsQuery), r.addCounts) },
-				func() error { return r.readConsumers(ctx, r.in("consumers", "")) },
-				func() error { return r.readLeaders(ctx, "^") },
-			)
-		},
+		func() error { return each(ctx, r.api, r.in("queues", countsQuery), r.addCounts) },
+		func() error { return r.readConsumers(ctx, r.in("consumers", "")) },
+		func() error { return r.readLeaders(ctx, "^") },
 	)
 }
 
-// holdsAQueueOf is false for policies that are all new, which have no samples to read.
-func (r *reading) holdsAQueueOf(policies []*topology.Policy) bool {
-	return slices.ContainsFunc(policies, func(p *topology.Policy) bool {
-		return r.byName[p.RabbitMQ.Queue] != nil || r.byName[topology.DeadLetterQueue(p.RabbitMQ.Queue)] != nil
+// allNew reports whether the policies have nothing on the broker but their source exchange. They
+// then have no bindings or samples either, which are two thirds of the cost of a reading.
+func (r *reading) allNew(policies []*topology.Policy) bool {
+	exchanges := make(map[string]bool, len(r.state.Exchanges))
+	for _, x := range r.state.Exchanges {
+		exchanges[x.Name] = true
+	}
+	return !slices.ContainsFunc(policies, func(p *topology.Policy) bool {
+		return slices.ContainsFunc(topology.RabbitMQObjects(p), func(o topology.Object) bool {
+			if o.Kind == topology.Queue {
+				return r.byName[o.Name] != nil
+			}
+			return exchanges[o.Name] && o.Name != p.SourceExchange
+		})
 	})
 }
 

@@ -16,7 +16,8 @@ const noStats = "disable_stats=true"
 const (
 	queueQuery    = noStats + "&columns=name,type,state,durable,auto_delete,exclusive,arguments,members,online,policy,operator_policy"
 	exchangeQuery = noStats + "&columns=name,type,durable,auto_delete,internal,arguments,policy"
-	countsQuery   = "columns=name,messages,message_bytes,messages_dlx,consumers"
+	// A broker with statistics turned off still gives totals.
+	countsQuery = "enable_queue_totals=true&columns=name,messages,message_bytes,messages_dlx,consumers"
 )
 
 // object decodes a JSON object, which Erlang writes as [] when it is empty.

@@ -110,10 +110,11 @@ func (pl *rabbitPlanner) makesSource() bool {
 	return !pl.policy.DeclaredByApplication && pl.policy.Management != RetryOnly
 }
 
+// queues lists the source queue and then the ladder's, without the retired tiers.
 func (pl *rabbitPlanner) queues() []string {
 	names := []string{pl.policy.RabbitMQ.Queue}
-	if pl.ladder != nil {
-		names = append(names, pl.ladder.Queues()...)
+	if l := pl.ladder; l != nil {
+		names = append(names, (&Ladder{Queue: l.Queue, Tiers: l.Tiers}).Queues()...)
 	}
 	return names
 }

@@ -95,7 +95,7 @@ func TestOnePolicyAmongManyQueuesIsReadByNameWithTheSameResult(t *testing.T) {
 		require.False(t, named.Complete)
 		assert.NotContains(t, requests(), "GET /api/queues/"+f.vhost.Name)
 		assert.Equal(t, all.Plan(f.policy, now), named.Plan(f.policy, now))
-		for _, hop := range []policy.Hop{policy.Storage, policy.Retry, policy.DeadLetter} {
+		for _, hop := range []policy.Hop{policy.Storage, policy.Delivery, policy.Retry, policy.DeadLetter} {
 			assert.Equal(t, worst(policy.AuditRabbitMQ(all, f.policy, now), hop), worst(policy.AuditRabbitMQ(named, f.policy, now), hop))
 		}
 	}
