@@ -116,9 +116,15 @@ func (h *harness) EditConnection(name string, edit func(*v1alpha1.BrokerConnecti
 // DeletePolicy waits until the policy is gone.
 func (h *harness) DeletePolicy(name string) {
 	h.t.Helper()
-	resource := &v1alpha1.DeliveryPolicy{ObjectMeta: h.Meta(name)}
-	require.NoError(h.t, h.Delete(h.t.Context(), resource))
-	testenv.WaitFor(h.t, "policy "+name+" to go", func() bool { return apierrors.IsNotFound(h.Get(h.t.Context(), h.Key(name), resource)) })
+	require.NoError(h.t, h.Delete(h.t.Context(), &v1alpha1.DeliveryPolicy{ObjectMeta: h.Meta(name)}))
+	h.WaitGone(name)
+}
+
+func (h *harness) WaitGone(name string) {
+	h.t.Helper()
+	testenv.WaitFor(h.t, "policy "+name+" to go", func() bool {
+		return apierrors.IsNotFound(h.Get(h.t.Context(), h.Key(name), &v1alpha1.DeliveryPolicy{}))
+	})
 }
 
 // WaitPolicy waits for a status of the present generation that passes the check.

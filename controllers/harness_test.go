@@ -75,6 +75,7 @@ type managerUnderTest struct {
 	// Options apply at the next Start.
 	Options Options
 	Metrics *prometheus.Registry
+	cache   client.Reader
 	stop    func() error
 
 	mu     sync.Mutex
@@ -144,6 +145,7 @@ func (h *harness) Start() {
 	mgr, err := NewManager(config, options)
 	require.NoError(h.t, err)
 
+	h.cache = mgr.GetCache()
 	ctx, cancel := context.WithCancel(context.Background())
 	stopped := make(chan error)
 	go func() { stopped <- mgr.Start(ctx) }()

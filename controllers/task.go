@@ -118,8 +118,9 @@ func (t *task) isRepair(change topology.Change) bool {
 	if change.Routine || change.Risk != "" || t.deleting() {
 		return false
 	}
-	lost := change.Action == topology.Create && t.policy.HasCreated(change.Object) && t.memory.everApplied()
-	return lost || t.memory.inPlace(t)
+	// To make again what was there before is a repair even in the midst of an edit.
+	existed := t.policy.HasCreated(change.Object) || t.policy.HasSeen(change.Object) || change.Object.Kind == topology.Topic && change.Exposure != ""
+	return t.memory.inPlace(t) || change.Action == topology.Create && existed && t.memory.everApplied()
 }
 
 // record takes in the result of a job. Only the first of a pass can hold repairs: later ones follow from it.

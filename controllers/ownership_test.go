@@ -1,0 +1,155 @@
+package controllers
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/waybill-operator/waybill/api/v1alpha1"
+	"github.com/waybill-operator/waybill/test/testenv"
+)
+
+func TestANameHasOneOwner(t *testing.T) {
+	t.Parallel()
+	first, v, k := newStoppedHarness(t), testenv.RabbitMQ(t), testenv.Kafka(t)
+	second := first.AddNamespace(nil)
+	spy := first.Spy()
+	first.Start()
+	first.ConnectRabbitMQ(v)
+	first.ConnectKafka(k.Brokers)
+	// The second namespace reaches the same clusters by other addresses.
+	spec := second.RabbitMQSpec(v)
+	spec.RabbitMQ.URL = "amqp://" + v.Addrs[len(v.Addrs)-1]
+	second.Connect("rabbitmq", spec)
+	second.ConnectKafka(k.Brokers[len(k.Brokers)-1:])
+	second.WaitConnection("rabbitmq", v1alpha1.ReasonConnected)
+	second.WaitConnection("kafka", v1alpha1.ReasonConnected)
+
+	group := func(group, topic string) string {
+		return fmt.Sprintf(`kafka: {consumerGroup: %s, topic: %s}, retry: {maxAttempts: 1}`, group, topic)
+	}
+	queue := func(name string) string {
+		return fmt.Sprintf(`rabbitmq: {queue: %s}, retry: {maxAttempts: 1}, durability: {replicas: 1}`, name)
+	}
+	p := k.Prefix
+	cases := []struct{ name, older, newer, taken string }{
+		{"queue", queue("q"), queue("q"), "queue q "},
+		{"derived-queue", queue("x"), queue("x.dlq"), "queue x.dlq"},
+		{"derived-exchange", queue("y"), `rabbitmq: {queue: z, exchange: y.replay, routingKeys: [a]}`, "exchange y.replay"},
+		{"dots", group(p+"a."+p+"b", p+"c"), group(p+"a", p+"b."+p+"c"), "topic " + p + "a." + p + "b." + p + "c."},
+		{"underscore", `kafka: {topic: ` + p + `m.n}`, `kafka: {topic: ` + p + `m_n}`, "takes . and _ for the same"},
+		{"group", group(p+"g", p+"t1"), group(p+"g", p+"t2"), "group " + p + "g "},
+	}
+	for _, c := range cases {
+		first.CreatePolicy(c.name, "{%s}", c.older)
+	}
+	for _, c := range cases {
+		first.WaitReady(c.name)
+	}
+	made := spy.Changes()
+
+	for _, c := range cases {
+		second.CreatePolicy(c.name, "{%s, deletionPolicy: Delete}", c.newer)
+		message := second.WaitReason(c.name, v1alpha1.ConditionAccepted, v1alpha1.ReasonConflicted).Message
+		assert.Contains(t, message, c.taken)
+		assert.Contains(t, message, first.Namespace+"/"+c.name)
+		assert.True(t, apierrors.IsNotFound(second.Get(t.Context(), second.Key(c.name+"-delivery"), &corev1.ConfigMap{})), "the loser is told no names")
+	}
+	first.Restart()
+	first.WaitAudits("queue")
+	for _, c := range cases[1:] {
+		second.WaitReason(c.name, v1alpha1.ConditionAccepted, v1alpha1.ReasonConflicted)
+		second.DeletePolicy(c.name)
+	}
+	first.WaitAudits("dots")
+	assert.Equal(t, made, spy.Changes(), "neither a loser nor its deletion reaches the broker")
+	for _, c := range cases {
+		assert.Empty(t, first.WaitReady(c.name).Incidents)
+	}
+
+	first.DeletePolicy("queue")
+	second.WaitReady("queue")
+	second.DeletePolicy("queue")
+	assert.Contains(t, queuesOf(t, v), "q", "an heir did not create the queue, and so does not delete it")
+}
+
+func TestOneNameInTwoVirtualHostsIsNoConflict(t *testing.T) {
+	t.Parallel()
+	h := newHarness(t)
+	for _, name := range []string{"a", "b"} {
+		h.Connect(name, h.RabbitMQSpec(testenv.RabbitMQ(t)))
+		h.CreatePolicy(name, `{connectionRef: {name: %s}, rabbitmq: {queue: q}, retry: {maxAttempts: 1}, durability: {replicas: 1}}`, name)
+	}
+	h.WaitReady("a")
+	h.WaitReady("b")
+}
+
+func TestATenantStaysInsideItsGrant(t *testing.T) {
+	t.Parallel()
+	platform, v, k := newStoppedHarness(t), testenv.RabbitMQ(t), testenv.Kafka(t)
+	selected := map[string]string{"messaging": "enabled"}
+	tenant, stranger := platform.AddNamespace(selected), platform.AddNamespace(nil)
+	spy := platform.Spy()
+	platform.Start()
+	platform.ConnectRabbitMQ(v)
+	platform.ConnectKafka(k.Brokers)
+	own, shared := k.Name(tenant.Namespace+"."), k.CreateTopic(t, "shared", 1, map[string]string{"retention.ms": "3600000", "min.insync.replicas": "2"})
+	kafka := func(format string, args ...any) string {
+		return fmt.Sprintf("{connectionRef: {name: kafka, namespace: %s}, %s}", platform.Namespace, fmt.Sprintf(format, args...))
+	}
+	rabbit := func(format string, args ...any) string {
+		return strings.Replace(kafka(format, args...), "name: kafka", "name: rabbitmq", 1)
+	}
+
+	tenant.CreatePolicy("own", "%s", kafka("kafka: {topic: %st}", own))
+	assert.Contains(t, tenant.WaitReason("own", v1alpha1.ConditionAccepted, v1alpha1.ReasonNotShared).Message, "set sharing")
+	sharing := &v1alpha1.Sharing{NamePrefix: k.Prefix + "{namespace}.", MinReplicas: 2, Grants: []v1alpha1.Grant{
+		{Namespace: tenant.Namespace, Subscribe: []v1alpha1.NamePattern{v1alpha1.NamePattern(shared), "events"}},
+		{Namespace: stranger.Namespace, Own: []v1alpha1.NamePattern{"*"}},
+	}}
+	sharing.NamespaceSelector.MatchLabels = selected
+	for _, name := range []string{"kafka", "rabbitmq"} {
+		platform.EditConnection(name, func(spec *v1alpha1.BrokerConnectionSpec) { spec.Sharing = sharing })
+	}
+	tenant.WaitReady("own")
+	made := spy.Changes()
+
+	for name, c := range map[string]struct{ spec, reason, message string }{
+		"topic":    {kafka("kafka: {topic: %s, consumerGroup: %sg}", k.Name("other"), own), v1alpha1.ReasonNotGranted, "topic " + k.Name("other")},
+		"group":    {kafka("kafka: {topic: %st, consumerGroup: %s}", own, k.Name("g")), v1alpha1.ReasonNotGranted, "group " + k.Name("g")},
+		"manage":   {kafka("kafka: {topic: %s}", shared), v1alpha1.ReasonNotGranted, "under own"},
+		"observe":  {kafka("kafka: {topic: %s}, management: Observe", k.Name("other")), v1alpha1.ReasonNotGranted, "under subscribe"},
+		"queue":    {rabbit("rabbitmq: {queue: events}"), v1alpha1.ReasonNotGranted, "queue events"},
+		"exchange": {rabbit("rabbitmq: {queue: %sq, exchange: amq.topic, routingKeys: ['#']}", own), v1alpha1.ReasonNotGranted, "exchange amq.topic"},
+		"floor":    {kafka("kafka: {topic: %sf}, durability: {replicas: 1}", own), v1alpha1.ReasonBelowFloor, "at least 2"},
+		"pod":      {rabbit("rabbitmq: {queue: %sq}, %s", own, dispatch), v1alpha1.ReasonCredentialsRequired, "set credentialsSecretRef"},
+	} {
+		tenant.CreatePolicy(name, "%s", c.spec)
+		assert.Contains(t, tenant.WaitReason(name, v1alpha1.ConditionAccepted, c.reason).Message, c.message, name)
+	}
+	stranger.CreatePolicy("p", "%s", kafka("kafka: {topic: %s}", k.Name("s")))
+	assert.Contains(t, stranger.WaitReason("p", v1alpha1.ConditionAccepted, v1alpha1.ReasonNotShared).Message, "messaging=enabled")
+	assert.Equal(t, made, spy.Changes(), "a refusal makes no broker write")
+
+	// A subscriber gets its own retry and dead-letter objects, and changes nothing of the source.
+	tenant.CreatePolicy("reader", "%s", kafka("kafka: {topic: %s, retention: 9h, consumerGroup: %sg}, retry: {maxAttempts: 1}", shared, own))
+	assert.Equal(t, []string{"Left to the source's owner: raise the retention of topic " + shared + " from 1h to 9h"}, tenant.WaitReady("reader").PendingChanges)
+	waitTopicSetting(t, k, shared, "retention.ms", "3600000")
+	tenant.CreatePolicy("binder", "%s", rabbit("rabbitmq: {queue: %sb, exchange: events, routingKeys: [a]}, retry: {maxAttempts: 1}", own))
+	assert.Contains(t, tenant.WaitReason("binder", v1alpha1.ConditionProgrammed, "SourceMissing").Message, "may only subscribe")
+	assert.NotContains(t, spy.Changes(), "create exchange events")
+	require.NoError(t, v.Channel(t).ExchangeDeclare("events", "topic", true, false, false, false, nil))
+	tenant.WaitReady("binder")
+	assert.Equal(t, "amqp://"+v.Addrs[0], tenant.Settings("binder")["WAYBILL_RABBITMQ_URL"])
+	assert.Empty(t, writesTo(tenant, "/secrets"))
+
+	// Labels are read again, so taking one away takes the grant away.
+	tenant.Kube.Kubectl(t, "label", "namespace", tenant.Namespace, "messaging-")
+	tenant.WaitReason("own", v1alpha1.ConditionAccepted, v1alpha1.ReasonNotShared)
+	waitTopicSetting(t, k, own+"t", "retention.ms", "-1")
+}
