@@ -40,7 +40,7 @@ func TestANameHasOneOwner(t *testing.T) {
 	cases := []struct{ name, older, newer, taken string }{
 		{"queue", queue("q"), queue("q"), "queue q "},
 		{"derived-queue", queue("x"), queue("x.dlq"), "queue x.dlq"},
-		{"derived-exchange", queue("y"), `rabbitmq: {queue: z, exchange: y.replay, routingKeys: [a]}`, "exchange y.replay"},
+		{"derived-exchange", queue("w"), `rabbitmq: {queue: z, exchange: w.replay, routingKeys: [a]}`, "exchange w.replay"},
 		{"dots", group(p+"a."+p+"b", p+"c"), group(p+"a", p+"b."+p+"c"), "topic " + p + "a." + p + "b." + p + "c."},
 		{"underscore", `kafka: {topic: ` + p + `m.n}`, `kafka: {topic: ` + p + `m_n}`, "takes . and _ for the same"},
 		{"group", group(p+"g", p+"t1"), group(p+"g", p+"t2"), "group " + p + "g "},
