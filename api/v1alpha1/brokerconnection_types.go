@@ -53,7 +53,7 @@ type BrokerConnectionSpec struct {
 }
 
 // KafkaConnection reaches a Kafka cluster.
-// +kubebuilder:validation:XValidation:rule="has(self.tls) || self.?sasl.?mechanism.orValue(”) != 'AWS_MSK_IAM'",fieldPath=".tls",reason=FieldValueRequired,message="MSK accepts IAM only over TLS: set tls, which may be empty"
+// +kubebuilder:validation:XValidation:rule="has(self.tls) || self.?sasl.?mechanism.orValue('none') != 'AWS_MSK_IAM'",fieldPath=".tls",reason=FieldValueRequired,message="MSK accepts IAM only over TLS: set tls, which may be empty"
 type KafkaConnection struct {
 	// BootstrapServers are host:port pairs.
 	// +listType=atomic

@@ -186,7 +186,8 @@ spec:
                 - fieldPath: .tls
                   message: 'MSK accepts IAM only over TLS: set tls, which may be empty'
                   reason: FieldValueRequired
-                  rule: has(self.tls) || self.?sasl.?mechanism.orValue(”) != 'AWS_MSK_IAM'
+                  rule: has(self.tls) || self.?sasl.?mechanism.orValue('none') !=
+                    'AWS_MSK_IAM'
               rabbitmq:
                 description: RabbitMQ reaches one virtual host. Set either this or
                   kafka.

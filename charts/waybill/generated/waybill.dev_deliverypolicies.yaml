@@ -1798,16 +1798,17 @@ spec:
             - fieldPath: .guarantee
               message: 'a TTLCache can forget, so it cannot give ExactlyOnce: use
                 the strategy ProcessedMessages, or AtLeastOnce'
-              rule: self.guarantee != 'ExactlyOnce' || self.?boundary.?deduplication.?strategy.orValue(”)
+              rule: self.guarantee != 'ExactlyOnce' || self.?boundary.?deduplication.?strategy.orValue('none')
                 != 'TTLCache'
             - fieldPath: .boundary.type
               message: 'KafkaTransaction needs Kafka: on RabbitMQ use PostgresTransaction
                 or IdempotencyKey'
-              rule: '!has(self.rabbitmq) || self.?boundary.?type.orValue(”) != ''KafkaTransaction'''
+              rule: '!has(self.rabbitmq) || self.?boundary.?type.orValue(''none'')
+                != ''KafkaTransaction'''
             - fieldPath: .ordering
               message: 'VersionCheck drops a message that arrives after a newer one:
                 set ordering to PerKey'
-              rule: self.ordering == 'PerKey' || self.?boundary.?deduplication.?strategy.orValue(”)
+              rule: self.ordering == 'PerKey' || self.?boundary.?deduplication.?strategy.orValue('none')
                 != 'VersionCheck'
             - fieldPath: .boundary.type
               message: 'an HTTP call cannot join a transaction: use the boundary type

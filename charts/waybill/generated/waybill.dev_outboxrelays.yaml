@@ -1616,7 +1616,7 @@ spec:
                     - fieldPath: .completion.type
                       message: 'Poll would send a kept row again: use Delete or Mark,
                         or set mode to WAL'
-                      rule: self.mode == 'WAL' || self.?completion.?type.orValue(”)
+                      rule: self.mode == 'WAL' || self.?completion.?type.orValue('none')
                         != 'Keep'
                     - fieldPath: .wal
                       message: 'the slot and publication hold the relay''s place and
