@@ -37,7 +37,7 @@ func ladderObjects(p *Policy) []Object {
 	queue := p.RabbitMQ.Queue
 	l := Ladder{Queue: queue, Tiers: declaredTiers(p)}
 	l.Retired = slices.DeleteFunc(notedTiers(p.Notes), func(t Tier) bool { return slices.Contains(l.Tiers, t) })
-	objects := []Object{queueObject(AttemptJournal(queue))}
+	objects := []Object{queueObject(AttemptJournal(queue)), exchangeObject(AttemptJournal(queue))}
 	for _, name := range l.Queues() {
 		objects = append(objects, queueObject(name))
 	}

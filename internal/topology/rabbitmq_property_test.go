@@ -132,6 +132,21 @@ func TestNoSingleDeletionMakesAMessageStartOver(t *testing.T) {
 	})
 }
 
+func TestNoLossOfQueuesAndExchangesMakesAMessageStartOver(t *testing.T) {
+	t.Parallel()
+	rapid.Check(t, func(t *rapid.T) {
+		m, p := drawLadder(t)
+		for _, o := range rapid.Permutation(RabbitMQObjects(p)).Draw(t, "order") {
+			if o.Kind == Queue {
+				m.apply(DeleteQueue{Name: o.Name})
+			} else {
+				m.apply(DeleteExchange{Name: o.Name})
+			}
+			require.False(t, startsOver(m, p), "without %s", o)
+		}
+	})
+}
+
 func TestRepairRestoresTheLadderAndReleasesWhatWasHeld(t *testing.T) {
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
