@@ -143,12 +143,8 @@ func TestAdmissionOfConnections(t *testing.T) {
 
 func TestWhatLocatesDataCannotChange(t *testing.T) {
 	t.Parallel()
-	h := newStoppedHarness(t)
 	const policyKind, connectionKind, ref = "DeliveryPolicy", "BrokerConnection", "connectionRef: {name: c}, "
-	for i, c := range []struct {
-		kind, first string
-		schemaRule
-	}{
+	checkChangeRules(t, []changeRule{
 		{policyKind, onKafka, schemaRule{"connection", onKafka + "retry: {maxAttempts: 2}", "connectionRef: {name: d}, kafka: {topic: t, consumerGroup: g}", "connectionRef cannot change"}},
 		{policyKind, onKafka, schemaRule{"connection's namespace", onKafka, "connectionRef: {name: c, namespace: other}, kafka: {topic: t, consumerGroup: g}", "connectionRef cannot change"}},
 		{policyKind, onKafka, schemaRule{"broker", onKafka + "management: Observe", onRabbit, "the broker cannot change"}},
@@ -159,7 +155,18 @@ func TestWhatLocatesDataCannotChange(t *testing.T) {
 		{policyKind, onRabbit, schemaRule{"ordering on RabbitMQ", onRabbit + "ordering: None", onRabbit + "ordering: PerKey", "ordering is fixed"}},
 		{connectionKind, toKafka, schemaRule{"connection's broker", "kafka: {bootstrapServers: ['other:1']}", toRabbit, "the broker cannot change"}},
 		{connectionKind, toRabbit, schemaRule{"virtual host", strings.Replace(toRabbit, "{url", "{vhost: /, url", 1), strings.Replace(toRabbit, "{url", "{vhost: v, url", 1), "vhost cannot change"}},
-	} {
+	})
+}
+
+// changeRule is a stored spec, an update that admission takes, and one that it refuses.
+type changeRule struct {
+	kind, first string
+	schemaRule
+}
+
+func checkChangeRules(t *testing.T, rules []changeRule) {
+	h := newStoppedHarness(t)
+	for i, c := range rules {
 		t.Run(c.name, func(t *testing.T) {
 			h, name := h.In(t), fmt.Sprint("x", i)
 			stored := h.rawResource(c.kind, name, c.first)

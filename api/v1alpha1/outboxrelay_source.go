@@ -9,8 +9,8 @@ type RelaySource struct {
 // PostgresSource locates an outbox table and maps its rows to messages.
 // +kubebuilder:validation:XValidation:rule="self.mode == 'WAL' || !has(self.wal)",fieldPath=".wal",message="only WAL mode has a slot: set mode to WAL, or remove wal"
 // +kubebuilder:validation:XValidation:rule="self.mode == 'WAL' || self.?completion.?type.orValue('none') != 'Keep'",fieldPath=".completion.type",message="Poll would send a kept row again: use Delete or Mark, or set mode to WAL"
-// +kubebuilder:validation:XValidation:rule="self.?wal == oldSelf.?wal",fieldPath=".wal",message="the slot and publication hold the relay's place and cannot change: create another relay"
-// +kubebuilder:validation:XValidation:rule="self.?database == oldSelf.?database",fieldPath=".database",message="database cannot change: create another relay"
+// +kubebuilder:validation:XValidation:rule="has(self.wal) ? has(oldSelf.wal) && self.wal == oldSelf.wal : !has(oldSelf.wal)",fieldPath=".wal",message="the slot and publication hold the relay's place and cannot change: create another relay"
+// +kubebuilder:validation:XValidation:rule="has(self.database) ? has(oldSelf.database) && self.database == oldSelf.database : !has(oldSelf.database)",fieldPath=".database",message="database cannot change: create another relay"
 type PostgresSource struct {
 	// SecretRef holds the connection string. An omitted key means fqdn-uri or uri, or else the keys
 	// host, port, dbname, username and password, so CloudNativePG's Secret works as it is.

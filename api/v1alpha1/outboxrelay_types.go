@@ -41,7 +41,7 @@ func init() { register(&OutboxRelay{}, &OutboxRelayList{}) }
 // OutboxRelaySpec names a table and the broker that its rows go to.
 // +kubebuilder:validation:XValidation:rule="!(has(self.kafka) && has(self.rabbitmq))",message="a relay has one broker: remove kafka or rabbitmq"
 // +kubebuilder:validation:XValidation:rule="has(self.rabbitmq) == has(oldSelf.rabbitmq)",message="the broker cannot change: create another relay"
-// +kubebuilder:validation:XValidation:rule="self.?kafka.?keyEncoding.orValue('String') == oldSelf.?kafka.?keyEncoding.orValue('String')",fieldPath=".kafka.keyEncoding",message="keyEncoding decides each key's partition and cannot change: drain this relay, then create it again"
+// +kubebuilder:validation:XValidation:rule="(has(self.kafka) && has(self.kafka.keyEncoding) ? self.kafka.keyEncoding : 'String') == (has(oldSelf.kafka) && has(oldSelf.kafka.keyEncoding) ? oldSelf.kafka.keyEncoding : 'String')",fieldPath=".kafka.keyEncoding",message="keyEncoding decides each key's partition and cannot change: drain this relay, then create it again"
 type OutboxRelaySpec struct {
 	// Source is the outbox table.
 	Source RelaySource `json:"source"`

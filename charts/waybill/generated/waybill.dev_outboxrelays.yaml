@@ -1621,10 +1621,12 @@ spec:
                     - fieldPath: .wal
                       message: 'the slot and publication hold the relay''s place and
                         cannot change: create another relay'
-                      rule: self.?wal == oldSelf.?wal
+                      rule: 'has(self.wal) ? has(oldSelf.wal) && self.wal == oldSelf.wal
+                        : !has(oldSelf.wal)'
                     - fieldPath: .database
                       message: 'database cannot change: create another relay'
-                      rule: self.?database == oldSelf.?database
+                      rule: 'has(self.database) ? has(oldSelf.database) && self.database
+                        == oldSelf.database : !has(oldSelf.database)'
                 required:
                 - postgres
                 type: object
@@ -1644,7 +1646,9 @@ spec:
             - fieldPath: .kafka.keyEncoding
               message: 'keyEncoding decides each key''s partition and cannot change:
                 drain this relay, then create it again'
-              rule: self.?kafka.?keyEncoding.orValue('String') == oldSelf.?kafka.?keyEncoding.orValue('String')
+              rule: '(has(self.kafka) && has(self.kafka.keyEncoding) ? self.kafka.keyEncoding
+                : ''String'') == (has(oldSelf.kafka) && has(oldSelf.kafka.keyEncoding)
+                ? oldSelf.kafka.keyEncoding : ''String'')'
           status:
             description: |-
               OutboxRelayStatus is what the relay's pods last reported. Counts and ages are rounded here, and
