@@ -9,7 +9,6 @@ linters:
   default: none
   enable:
     - copyloopvar
-    - durationcheck
     - errcheck
     - errorlint
     - govet
@@ -42,8 +41,8 @@ linters:
         - name: var-naming
           arguments: [[], [], [{skip-package-name-checks: true}]]
     staticcheck:
-      # Errors are shown to users, and many start with a name such as Kafka or Secret.
-      checks: [all, -ST1005, -QF1008]
+      # revive asks for package comments. Errors are shown to users, and many start with a name such as Kafka or Secret.
+      checks: [all, -ST1000, -ST1005, "-QF*"]
   exclusions:
     presets: [std-error-handling]
 

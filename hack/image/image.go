@@ -25,8 +25,8 @@ const User = "65532:65532"
 
 // Spec describes an image of one layer.
 type Spec struct {
-	// Tag is the image's full name, such as example.com/waybill:dev.
-	Tag string
+	// Tags are the image's full names, such as example.com/waybill:dev.
+	Tags []string
 	// Files maps absolute paths in the image to files on this machine.
 	Files map[string]string
 	// Cmd is what runs if the container names no command.
@@ -36,10 +36,6 @@ type Spec struct {
 // Write saves the image as an archive for `docker load`, `ctr import` or `crane push`. The same
 // files give the same digest.
 func (s Spec) Write(archive string) error {
-	tag, err := name.NewTag(s.Tag)
-	if err != nil {
-		return fmt.Errorf("image name %q: %w", s.Tag, err)
-	}
 	compressed, err := s.layer()
 	if err != nil {
 		return err
@@ -58,7 +54,15 @@ func (s Spec) Write(archive string) error {
 	if image, err = mutate.AppendLayers(image, layer); err != nil {
 		return err
 	}
-	return tarball.WriteToFile(archive, tag, image)
+	tagged := map[name.Tag]v1.Image{}
+	for _, text := range s.Tags {
+		tag, err := name.NewTag(text)
+		if err != nil {
+			return fmt.Errorf("image name %q: %w", text, err)
+		}
+		tagged[tag] = image
+	}
+	return tarball.MultiWriteToFile(archive, tagged)
 }
 
 func (s Spec) layer() ([]byte, error) {

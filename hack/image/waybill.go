@@ -9,8 +9,8 @@ const caRoots = "/etc/ssl/certs/ca-certificates.crt"
 var Programs = []string{"manager", "relay", "dispatcher"}
 
 // Waybill is the image that the Dockerfile describes, made from the programs in binDir.
-func Waybill(tag, binDir string) Spec {
-	spec := Spec{Tag: tag, Files: map[string]string{caRoots: caRoots}, Cmd: []string{"/manager"}}
+func Waybill(binDir string, tags ...string) Spec {
+	spec := Spec{Tags: tags, Files: map[string]string{caRoots: caRoots}, Cmd: []string{"/manager"}}
 	for _, program := range Programs {
 		spec.Files["/"+program] = filepath.Join(binDir, program)
 	}

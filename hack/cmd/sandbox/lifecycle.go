@@ -58,6 +58,22 @@ func upCommand(box *stack.Sandbox) *cobra.Command {
 	return cmd
 }
 
+func installCommand(box *stack.Sandbox) *cobra.Command {
+	return &cobra.Command{
+		Use: "install", Short: "Install the chart with the programs in bin/, and set up the namespace " + stack.DemoNamespace, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := box.Enter(cmd.Context()); err != nil {
+				return err
+			}
+			if err := box.Install(cmd.Context(), os.Stderr); err != nil {
+				return err
+			}
+			fmt.Fprintf(os.Stderr, "Waybill is installed. Try: bin/sandbox exec -- kubectl -n %s get waybill\n", stack.DemoNamespace)
+			return nil
+		},
+	}
+}
+
 func downCommand(box *stack.Sandbox) *cobra.Command {
 	return &cobra.Command{
 		Use: "down", Short: "Stop the sandbox and remove its data", Args: cobra.NoArgs,

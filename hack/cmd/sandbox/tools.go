@@ -68,7 +68,7 @@ func imageCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return image.Waybill(args[0], filepath.Join(root, "bin")).Write(args[1])
+			return image.Waybill(filepath.Join(root, "bin"), args[0]).Write(args[1])
 		},
 	}
 }

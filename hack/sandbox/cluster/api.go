@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"slices"
 
 	"github.com/waybill-operator/waybill/hack/sandbox"
@@ -46,6 +47,14 @@ func (c *ControlPlane) call(ctx context.Context, method, path string, in, out an
 		return nil
 	}
 	return json.Unmarshal(text, out)
+}
+
+func objectPath(namespace, resource, name string) string {
+	return "/api/v1/namespaces/" + url.PathEscape(namespace) + "/" + resource + "/" + url.PathEscape(name)
+}
+
+func (c *ControlPlane) get(ctx context.Context, namespace, resource, name string, out any) error {
+	return c.call(ctx, http.MethodGet, objectPath(namespace, resource, name), nil, out)
 }
 
 func (c *ControlPlane) ready(ctx context.Context) error {

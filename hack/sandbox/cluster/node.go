@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 
 	"github.com/waybill-operator/waybill/hack/image"
 	"github.com/waybill-operator/waybill/hack/sandbox"
@@ -26,8 +27,9 @@ var NodeTools = []tools.Tool{tools.Node, tools.Containerd, tools.Nftables}
 
 // Node runs real pods: it is containerd, a kubelet, a scheduler, kube-proxy and cluster DNS.
 type Node struct {
-	ctr string
-	env []string
+	plane *ControlPlane
+	ctr   string
+	env   []string
 }
 
 // StartNode joins a node to the control plane. The caller must have called Isolate. The program
@@ -43,7 +45,7 @@ func (c *ControlPlane) StartNode(ctx context.Context, cgroup Cgroup) (*Node, err
 		homes, path = append(homes, home), filepath.Join(home, "bin")+":"+path
 	}
 	runtimeHome, containerdHome := homes[0], homes[1]
-	n := &Node{ctr: filepath.Join(containerdHome, "bin", "ctr"), env: []string{"PATH=" + path}}
+	n := &Node{plane: c, ctr: filepath.Join(containerdHome, "bin", "ctr"), env: []string{"PATH=" + path}}
 	if err := c.writeNodeFiles(runtimeHome, cgroup); err != nil {
 		return nil, err
 	}
@@ -54,7 +56,7 @@ func (c *ControlPlane) StartNode(ctx context.Context, cgroup Cgroup) (*Node, err
 	if err := c.start(ctx, containerdUp, n.env, filepath.Join(containerdHome, "bin", "containerd"), "--config=containerd.toml"); err != nil {
 		return nil, err
 	}
-	pause := image.Spec{Tag: pauseImage, Files: map[string]string{"/sandbox": "/proc/self/exe"}, Cmd: []string{"/sandbox", "pause"}}
+	pause := image.Spec{Tags: []string{pauseImage}, Files: map[string]string{"/sandbox": "/proc/self/exe"}, Cmd: []string{"/sandbox", "pause"}}
 	if err := n.Load(ctx, pause); err != nil {
 		return nil, err
 	}
@@ -87,6 +89,25 @@ func (n *Node) Load(ctx context.Context, spec image.Spec) error {
 		return err
 	}
 	return n.runCtr(ctx, "--namespace=k8s.io", "images", "import", archive.Name())
+}
+
+// KillPod sends SIGKILL to a pod's containers, which the kubelet then starts again. Even a forced
+// deletion would let them shut down in good order.
+func (n *Node) KillPod(ctx context.Context, namespace, name string) error {
+	var target pod
+	if err := n.plane.get(ctx, namespace, "pods", name, &target); err != nil {
+		return err
+	}
+	if len(target.Status.ContainerStatuses) == 0 {
+		return fmt.Errorf("pod %s/%s is not running", namespace, name)
+	}
+	for _, container := range target.Status.ContainerStatuses {
+		id := strings.TrimPrefix(container.ContainerID, "containerd://")
+		if err := n.runCtr(ctx, "--namespace=k8s.io", "tasks", "kill", "--signal=SIGKILL", id); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (n *Node) runCtr(ctx context.Context, args ...string) error {

@@ -48,6 +48,11 @@ func (s *Sandbox) Load(ctx context.Context, spec image.Spec) error {
 	return s.call(ctx, http.MethodPost, "/image", spec, nil)
 }
 
+// KillPod crashes a pod's program, which then starts again.
+func (s *Sandbox) KillPod(ctx context.Context, namespace, name string) error {
+	return s.call(ctx, http.MethodPost, "/kill-pod/"+namespace+"/"+name, nil, nil)
+}
+
 // Enter puts the sandbox's addresses and programs into this process's environment, and moves the
 // calling goroutine into the sandbox's network. Processes that it starts then reach the servers.
 func (s *Sandbox) Enter(ctx context.Context) error {

@@ -61,6 +61,13 @@ func (sv *supervisor) routes(stop func()) http.Handler {
 		}
 		return nil, runner.Load(r.Context(), spec)
 	})
+	handle("POST /kill-pod/{namespace}/{name}", func(r *http.Request) (any, error) {
+		runner, err := sv.kubernetes()
+		if err != nil {
+			return nil, err
+		}
+		return nil, runner.KillPod(r.Context(), r.PathValue("namespace"), r.PathValue("name"))
+	})
 	return mux
 }
 

@@ -24,6 +24,7 @@ import (
 // podRunner is a real node, or the stand-in for one.
 type podRunner interface {
 	Load(ctx context.Context, spec image.Spec) error
+	KillPod(ctx context.Context, namespace, name string) error
 }
 
 type supervisor struct {
@@ -136,6 +137,9 @@ func (sv *supervisor) startKubernetes(ctx context.Context) (podRunner, error) {
 	}
 	if err := plane.StartControllers(ctx); err != nil {
 		return nil, err
+	}
+	if !sv.status.Isolated {
+		return plane.StartHostPods(ctx), nil
 	}
 	return plane.StartNode(ctx, sv.cgroup())
 }

@@ -1,0 +1,138 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"math/rand/v2"
+	"net/http"
+	"net/netip"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/waybill-operator/waybill/hack/image"
+)
+
+const hostPodsEvery = 500 * time.Millisecond
+
+// HostPods stands in for a node where there is no root. It runs the first container of each pod
+// as a host process on a loopback address of its own, and reports its status as a kubelet would.
+type HostPods struct {
+	plane *ControlPlane
+
+	mu     sync.Mutex
+	images map[string]image.Spec
+	// pods is keyed by UID.
+	pods   map[string]*hostPod
+	lastIP netip.Addr
+}
+
+// StartHostPods runs the cluster's pods until ctx ends.
+func (c *ControlPlane) StartHostPods(ctx context.Context) *HostPods {
+	h := &HostPods{
+		plane: c, images: map[string]image.Spec{}, pods: map[string]*hostPod{},
+		// A random start keeps the pods of two sandboxes apart.
+		lastIP: netip.AddrFrom4([4]byte{127, byte(1 + rand.IntN(250)), byte(rand.IntN(256)), 0}),
+	}
+	go every(ctx, func() {
+		if err := h.sync(ctx); err != nil {
+			log.Printf("list pods: %v", err)
+		}
+	})
+	return h
+}
+
+func every(ctx context.Context, do func()) {
+	for ctx.Err() == nil {
+		do()
+		select {
+		case <-time.After(hostPodsEvery):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// Load tells which host files stand for those of an image.
+func (h *HostPods) Load(_ context.Context, spec image.Spec) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, tag := range spec.Tags {
+		h.images[tag] = spec
+	}
+	return nil
+}
+
+// KillPod crashes a pod's process, which then starts again.
+func (h *HostPods) KillPod(_ context.Context, namespace, name string) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, p := range h.pods {
+		if p.Metadata.Namespace == namespace && p.Metadata.Name == name && p.process.Running() {
+			return p.process.Kill()
+		}
+	}
+	return fmt.Errorf("pod %s/%s is not running", namespace, name)
+}
+
+func (h *HostPods) sync(ctx context.Context) error {
+	var list struct{ Items []pod }
+	if err := h.plane.call(ctx, http.MethodGet, "/api/v1/pods", nil, &list); err != nil {
+		return err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	present := map[string]*hostPod{}
+	for _, item := range list.Items {
+		uid := item.Metadata.UID
+		if present[uid] = h.pods[uid]; present[uid] == nil {
+			h.lastIP = h.lastIP.Next()
+			dir := filepath.Join(h.plane.dir, "pods", item.Metadata.Namespace+"_"+item.Metadata.Name)
+			present[uid] = startHostPod(ctx, h, item, h.lastIP.String(), dir)
+		}
+	}
+	// A pod that is bound to no node is deleted at once, with no grace period to watch for.
+	for uid, p := range h.pods {
+		if present[uid] == nil {
+			p.stop()
+		}
+	}
+	h.pods = present
+	return nil
+}
+
+// program returns the host file that stands for a path in an image.
+func (h *HostPods) program(imageName, path string) (string, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if file := h.images[imageName].Files[path]; file != "" {
+		return file, nil
+	}
+	return "", fmt.Errorf("no image %s with %s has been loaded into the sandbox", imageName, path)
+}
+
+// serviceIP returns the address of a Service's oldest pod, whose port must equal the Service's.
+func (h *HostPods) serviceIP(ctx context.Context, namespace, name string) (string, error) {
+	var service struct {
+		Spec struct{ Selector map[string]string }
+	}
+	if err := h.plane.get(ctx, namespace, "services", name, &service); err != nil {
+		return "", err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var oldest *hostPod
+	for _, p := range h.pods {
+		selected := p.Metadata.Namespace == namespace
+		for key, value := range service.Spec.Selector {
+			selected = selected && p.Metadata.Labels[key] == value
+		}
+		if selected && (oldest == nil || p.created.Before(oldest.created)) {
+			oldest = p
+		}
+	}
+	if oldest == nil {
+		return "", fmt.Errorf("Service %s/%s has no pod", namespace, name)
+	}
+	return oldest.ip, nil
+}
