@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/waybill-operator/waybill/internal/publish"
 	"github.com/waybill-operator/waybill/pkg/delivery"
@@ -168,7 +169,10 @@ func (p *Publisher) Ping(ctx context.Context) error {
 		return err
 	}
 	defer p.release(producer)
-	if err := producer.client.Ping(ctx); err != nil {
+	// Unlike the client's own Ping, this does not always ask the same broker first.
+	request := kmsg.NewPtrMetadataRequest()
+	request.Topics = []kmsg.MetadataRequestTopic{}
+	if _, err := request.RequestWith(ctx, producer.client); err != nil {
 		p.retire(producer)
 		return fmt.Errorf("cannot reach Kafka: %w", err)
 	}

@@ -34,8 +34,8 @@ type Row struct {
 	Headers []byte
 	// ColumnHeaders come from Columns.HeaderColumns.
 	ColumnHeaders delivery.Headers
-	// unreadBytes is the size of a payload above maxPayload that was left in the database.
-	unreadBytes int64
+	// unread says that the payload is above maxPayload and was left in the database.
+	unread bool
 }
 
 // Batch is rows in the order in which they must be sent.
@@ -84,6 +84,9 @@ type Session struct {
 	Epoch int64
 	Fence string
 	Log   *slog.Logger
+
+	// held is Fence as a condition on the lease's own row.
+	held string
 }
 
 // encoder rewrites the key and payload of a message for a wire format. An error

@@ -6,6 +6,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/waybill-operator/waybill/internal/relayspec"
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
@@ -33,6 +34,7 @@ type Table struct {
 	// ID and Payload are always set, and Order in Poll mode. The others may be nil.
 	Order, ID, Key, Payload, Headers, CreatedAt, Mark *Column
 
+	completion relayspec.Completion
 	// sequence is the OID of the sequence that fills Order.
 	sequence uint32
 	// The places in Columns of the parts of a row; -1 for none.

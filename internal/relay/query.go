@@ -1,0 +1,128 @@
+package relay
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
+)
+
+// indexedSettings pins the plan. A queue's statistics are always wrong: a table
+// that was empty when last analysed would be scanned and sorted for each batch.
+// Only a plain index scan marks dead entries so that the next one skips them.
+// A commit is made durable, as the slot may move past a parked row at once.
+const indexedSettings = `SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+	set_config('enable_sort', 'off', true), set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true),
+	set_config('max_parallel_workers_per_gather', '0', true),
+	CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'local', true) END`
+
+// query is a statement that walks an index.
+type query struct {
+	sql string
+	// args are int64, or slices of int64, bool, string, []byte or nullableText.
+	args []any
+	// formats are those of the result's columns. Nil is binary for all.
+	formats []int16
+	// each sees each row's values, which last only for the call. It may return errEnough.
+	each func(values [][]byte) error
+}
+
+// nullableText is a text[] in which nil is NULL.
+type nullableText [][]byte
+
+// errEnough abandons the rest of a result, at the price of the connection.
+var errEnough = errors.New("enough rows")
+
+// run sends a whole transaction in one write, so that it costs one round trip
+// and a relay that freezes leaves no transaction open. It returns the number of
+// rows that the statement affected.
+func (s *Session) run(ctx context.Context, q query) (int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	conn, err := s.DB.Acquire(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Release() // which closes a connection that is left busy or in a transaction
+
+	params, oids, err := encodeArgs(conn.Conn().TypeMap(), q.args)
+	if err != nil {
+		return 0, err
+	}
+	allBinary := []int16{pgtype.BinaryFormatCode}
+	if q.formats == nil {
+		q.formats = allBinary
+	}
+	var batch pgconn.Batch
+	batch.ExecParams("BEGIN ISOLATION LEVEL READ COMMITTED", nil, nil, nil, nil)
+	batch.ExecParams(indexedSettings, nil, nil, nil, nil)
+	const statement = 2
+	batch.ExecParams(q.sql, params, oids, allBinary, q.formats)
+	batch.ExecParams("COMMIT", nil, nil, nil, nil)
+
+	var affected int64
+	results := conn.Conn().PgConn().ExecBatch(ctx, &batch)
+	for n := 0; results.NextResult(); n++ {
+		rows := results.ResultReader()
+		for n == statement && q.each != nil && rows.NextRow() {
+			if err := q.each(rows.Values()); err != nil {
+				_ = conn.Conn().PgConn().Conn().Close()
+				_ = results.Close()
+				return 0, err
+			}
+		}
+		if tag, err := rows.Close(); err == nil && n == statement {
+			affected = tag.RowsAffected()
+		}
+	}
+	return affected, results.Close()
+}
+
+func encodeArgs(types *pgtype.Map, args []any) (params [][]byte, oids []uint32, err error) {
+	params, oids = make([][]byte, len(args)), make([]uint32, len(args))
+	for i, arg := range args {
+		switch value := arg.(type) {
+		case int64:
+			oids[i] = pgtype.Int8OID
+		case []int64:
+			oids[i] = pgtype.Int8ArrayOID
+		case []bool:
+			oids[i] = pgtype.BoolArrayOID
+		case []string:
+			oids[i] = pgtype.TextArrayOID
+		case nullableText:
+			oids[i], arg = pgtype.TextArrayOID, [][]byte(value)
+		case [][]byte:
+			oids[i], arg = pgtype.ByteaArrayOID, pgtype.FlatArray[[]byte](value)
+		}
+		if params[i], err = types.Encode(oids[i], pgtype.BinaryFormatCode, arg, nil); err != nil {
+			return nil, nil, fmt.Errorf("encode parameter %d of type %T", i+1, arg) // the cause would quote it
+		}
+	}
+	return params, oids, nil
+}
+
+func int8Of(value []byte) int64 { return int64(binary.BigEndian.Uint64(value)) }
+
+func boolOf(value []byte) bool { return value[0] != 0 }
+
+// slab copies small values into shared chunks, to spare the allocator.
+type slab struct{ free []byte }
+
+func (s *slab) copy(value []byte) []byte {
+	const chunk = 64 << 10
+	switch {
+	case value == nil:
+		return nil
+	case len(value) == 0 || len(value) > chunk/8:
+		return append([]byte{}, value...)
+	case len(value) > len(s.free):
+		s.free = make([]byte, chunk)
+	}
+	kept := s.free[:len(value):len(value)]
+	s.free = s.free[copy(kept, value):]
+	return kept
+}

@@ -1,0 +1,197 @@
+package relay
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/waybill-operator/waybill/internal/relayspec"
+)
+
+// sweep walks the parked table in order and sends whatever can now go. That is
+// the only way out of it, short of a DELETE: nobody has to release a row.
+type sweep struct {
+	*parkedTable
+	dispatcher *dispatcher
+	// cursor is the last seq that this pass has dealt with.
+	cursor int64
+	// shut holds the topics that have turned a row away in this pass, so that
+	// one probe stands for all the rows that wait for the same thing.
+	shut map[string]relayspec.ParkReason
+	// left says that this pass has left a row behind.
+	left bool
+}
+
+// parkedEntry is what is known of a parked row before its content is read.
+type parkedEntry struct {
+	seq   int64
+	lane  lane
+	size  int64
+	topic string
+	verdict
+}
+
+func newSweep(table *parkedTable, dispatcher *dispatcher) *sweep {
+	s := &sweep{parkedTable: table, dispatcher: dispatcher}
+	s.rewind()
+	return s
+}
+
+func (s *sweep) rewind() {
+	s.cursor, s.shut, s.left = math.MinInt64, map[string]relayspec.ParkReason{}, false
+}
+
+// step does a little of the pass, and says when to do more.
+func (s *sweep) step(ctx, intake context.Context) (time.Duration, error) {
+	interval := time.Duration(s.dispatcher.config().RetryParked)
+	if !s.occupied {
+		return interval, nil
+	}
+	// Several pages to a turn, so that a busy key's queue shrinks faster than it grows.
+	for range 4 {
+		began := time.Now()
+		entries, err := s.list(ctx)
+		if err != nil {
+			return 0, fmt.Errorf("read %s: %w", s.name, err)
+		}
+		if len(entries) == 0 {
+			if !s.left {
+				s.occupied, s.maybe = false, laneFilter{}
+			}
+			s.rewind()
+			return interval, nil
+		}
+		sent, err := s.sendPage(ctx, intake, entries)
+		if err != nil || sent == 0 || intake.Err() != nil {
+			// Rows that stay get a tenth of the time.
+			return min(9*time.Since(began), interval), err
+		}
+	}
+	return 0, nil
+}
+
+func (s *sweep) list(ctx context.Context) (entries []parkedEntry, err error) {
+	_, err = s.run(ctx, query{
+		sql: fmt.Sprintf(`SELECT seq, coalesce(lane, 0), left(topic, 256), reason, detail, octet_length(id)::int8 + octet_length(topic)
+			+ coalesce(octet_length(key), 0) + coalesce(octet_length(payload), 0) + coalesce(octet_length(headers), 0) + coalesce(octet_length(column_headers), 0)
+			FROM %s WHERE seq > $1 ORDER BY seq LIMIT %d`, s.name, batchRows),
+		args: []any{s.cursor},
+		each: func(v [][]byte) error {
+			entries = append(entries, parkedEntry{int8Of(v[0]), int8Of(v[1]), int8Of(v[5]), string(v[2]), verdict{relayspec.ParkReason(v[3]), string(v[4])}})
+			return nil
+		},
+	})
+	return entries, err
+}
+
+// choose moves the cursor over entries, and returns up to a batch that is worth trying.
+func (s *sweep) choose(ctx context.Context, entries []parkedEntry) (map[int64]parkedEntry, error) {
+	lanes := make([]lane, len(entries))
+	for i, entry := range entries {
+		lanes[i] = entry.lane
+	}
+	first, err := s.firstOf(ctx, lanes)
+	if err != nil {
+		return nil, err
+	}
+	chosen, skipped := map[int64]parkedEntry{}, map[lane]bool{}
+	var size int64
+	for start, i := s.cursor, 0; i < len(entries) && size < batchBytes; i++ {
+		entry := entries[i]
+		s.cursor = entry.seq
+		head, ordered := first[entry.lane]
+		if ordered && (head <= start || skipped[entry.lane]) || s.shut[entry.topic] == entry.reason {
+			skipped[entry.lane], s.left = true, true
+			continue
+		}
+		chosen[entry.seq] = entry
+		size += entry.size
+	}
+	return chosen, nil
+}
+
+// sendPage returns how many rows left the table.
+func (s *sweep) sendPage(ctx, intake context.Context, entries []parkedEntry) (int, error) {
+	chosen, err := s.choose(ctx, entries)
+	if err != nil || len(chosen) == 0 {
+		return 0, err
+	}
+	rows, err := s.load(ctx, chosen)
+	if err != nil {
+		return 0, fmt.Errorf("read %s: %w", s.name, err)
+	}
+	shipment := newShipment(rows)
+	for i, row := range rows {
+		// A row whose topic or key was mended keeps its place in line.
+		shipment.lanes[i] = chosen[row.Position].lane
+	}
+	if err := s.dispatcher.dispatch(ctx, intake, shipment); err != nil {
+		return 0, err
+	}
+
+	sent, changed, reasons, details := []int64{}, []int64{}, []string{}, []string{}
+	for i, row := range rows {
+		why, stays := shipment.turnedAway[i]
+		if !stays {
+			sent = append(sent, row.Position)
+			continue
+		}
+		s.left = true
+		s.noteShut(row.Topic, why.reason)
+		if why.detail = why.storedDetail(); why != chosen[row.Position].verdict {
+			changed, reasons, details = append(changed, row.Position), append(reasons, string(why.reason)), append(details, why.detail)
+		}
+	}
+	if len(sent)+len(changed) == 0 {
+		return 0, nil
+	}
+	var leased bool
+	_, err = s.run(ctx, query{
+		sql: fmt.Sprintf(`WITH sent AS (DELETE FROM %[1]s WHERE seq = ANY ($1) AND %[2]s),
+			changed AS (UPDATE %[1]s SET reason = $3[array_position($2, seq)], detail = $4[array_position($2, seq)] WHERE seq = ANY ($2) AND %[2]s)
+			SELECT %[2]s`, s.name, s.Fence),
+		args: []any{sent, changed, reasons, details},
+		each: func(values [][]byte) error { leased = boolOf(values[0]); return nil },
+	})
+	if err == nil && !leased {
+		err = errLeaseLost
+	}
+	return len(sent), err
+}
+
+func (s *sweep) noteShut(topic string, reason relayspec.ParkReason) {
+	ofRow := reason == relayspec.ParkInvalid || reason == relayspec.ParkQueued ||
+		reason == relayspec.ParkNoRoute && s.Config.RabbitMQ.ExchangeType == "headers"
+	if !ofRow && len(s.shut) < batchRows {
+		s.shut[topic] = reason
+	}
+}
+
+// load reads rows in order, with their seq as Position.
+func (s *sweep) load(ctx context.Context, chosen map[int64]parkedEntry) (rows []Row, err error) {
+	seqs := make([]int64, 0, len(chosen))
+	for seq := range chosen {
+		seqs = append(seqs, seq)
+	}
+	var kept slab
+	_, err = s.run(ctx, query{
+		sql: fmt.Sprintf(`SELECT seq, id, topic, key, CASE WHEN octet_length(payload) <= %[1]d THEN payload END, coalesce(octet_length(payload) > %[1]d, false),
+			headers, column_headers FROM %[2]s WHERE seq = ANY ($1) AND %[3]s ORDER BY seq`, maxPayload, s.name, s.Fence),
+		args: []any{seqs},
+		each: func(v [][]byte) error {
+			row := Row{Position: int8Of(v[0]), ID: string(v[1]), Topic: string(v[2]), Key: kept.copy(v[3]), Payload: kept.copy(v[4]), unread: boolOf(v[5]), Headers: kept.copy(v[6])}
+			var err error
+			if row.ColumnHeaders, err = appendJSONHeaders(nil, kept.copy(v[7])); err != nil {
+				// Someone has mended them badly: have the row turned away for its headers.
+				row.Headers = kept.copy(v[7])
+			}
+			rows = append(rows, row)
+			return nil
+		},
+	})
+	if len(rows) < len(chosen) {
+		s.left = true // deleted meanwhile, or hidden by the fence: the next pass will tell
+	}
+	return rows, err
+}
