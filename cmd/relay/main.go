@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"runtime/pprof"
 	"syscall"
 	"time"
 
@@ -26,6 +27,7 @@ const memoryLimit = 44 << 20
 func main() {
 	config := flag.String("config", "/etc/waybill/relay/config.json", "the config `file`, in YAML or JSON; changes are followed")
 	listen := flag.String("listen", fmt.Sprintf(":%d", relayspec.Port), "the `address` for /status, /metrics, /healthz and /readyz")
+	profile := flag.String("cpu-profile", "", "write a CPU profile of the whole run to this `file`")
 	flag.Parse()
 	if flag.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "relay: unexpected argument %q: name the config file with --config\n", flag.Arg(0))
@@ -34,13 +36,24 @@ func main() {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(memoryLimit)
 	}
-	if err := run(*config, *listen); err != nil {
+	if err := run(*config, *listen, *profile); err != nil {
 		fmt.Fprintln(os.Stderr, "relay:", err)
 		os.Exit(1)
 	}
 }
 
-func run(config, listen string) error {
+func run(config, listen, profile string) error {
+	if profile != "" {
+		file, err := os.Create(profile)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = file.Close() }()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
+	}
 	log := slog.New(slog.NewJSONHandler(os.Stderr, nil))
 	r, err := relay.New(config, log)
 	if err != nil {

@@ -47,9 +47,6 @@ type Status struct {
 	Table string `json:"table,omitempty"`
 	// RoutesRevision is the Routes.Revision in force.
 	RoutesRevision string `json:"routesRevision,omitempty"`
-	// Topics are the first 64 topics or routing keys for which this process has
-	// had a confirm, sorted.
-	Topics []string `json:"topics,omitempty"`
 	// Problem is what keeps rows from flowing now.
 	Problem *Problem `json:"problem,omitempty"`
 	// ClaimedBy is the other owner, when Conflicted.
