@@ -9,6 +9,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/waybill-operator/waybill/internal/kafka"
+	"github.com/waybill-operator/waybill/internal/rabbitmq"
 	"github.com/waybill-operator/waybill/internal/topology"
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
@@ -32,7 +34,8 @@ type Config struct {
 
 	// MaxInFlight bounds the messages taken from the broker and not yet settled,
 	// those that wait included. The default is four for each that can be in a
-	// handler, and at least 4096 under PerKey, where retries wait in memory.
+	// handler, and at least 4096 under PerKey, where retries wait in memory. A
+	// Kafka transaction has 400 at most.
 	MaxInFlight int
 	// MaxInFlightBytes bounds their size. One message is always let in. The default is 16 MiB.
 	MaxInFlightBytes int
@@ -51,7 +54,19 @@ type Config struct {
 	// SessionTimeout is how long Kafka waits for a silent member before it gives
 	// its partitions to another. The default is 15s.
 	SessionTimeout time.Duration
+	// ConsumerTimeout is how long RabbitMQ lets a delivery go unsettled, which
+	// bounds a lease. It changes nothing on the broker. The default is that of
+	// the queues Waybill creates: 30m, or 24h under PerKey.
+	ConsumerTimeout time.Duration
 }
+
+type handlerKind uint8
+
+const (
+	perMessage handlerKind = iota
+	batched
+	transactional
+)
 
 const (
 	defaultInFlightBytes  = 16 << 20
@@ -68,27 +83,37 @@ const (
 
 // resolve checks c and applies its defaults. Afterwards Batches calls of
 // BatchSize messages run at once, for either kind of handler.
-func (c Config) resolve(batched bool) (Config, error) {
+func (c Config) resolve(kind handlerKind) (Config, error) {
 	if err := c.Settings.Validate(); err != nil {
 		return c, fmt.Errorf("consumer settings: %w", err)
 	}
-	if min(c.MaxInFlight, c.MaxInFlightBytes, c.BatchSize, c.Batches) < 0 || min(c.DrainTimeout, c.ProbeInterval, c.SessionTimeout) < 0 {
+	if min(c.MaxInFlight, c.MaxInFlightBytes, c.BatchSize, c.Batches) < 0 || min(c.DrainTimeout, c.ProbeInterval, c.SessionTimeout, c.ConsumerTimeout) < 0 {
 		return c, errors.New("consumer config: a bound or a duration is negative: leave it at zero for its default")
 	}
 	if err := c.resolveBroker(); err != nil {
 		return c, fmt.Errorf("consumer config: %w", err)
 	}
-	if batched {
+	if err := c.suits(kind); err != nil {
+		return c, fmt.Errorf("consumer config: %w", err)
+	}
+	c.ConsumerTimeout = cmp.Or(c.ConsumerTimeout, rabbitmq.ConsumerTimeout(c.Settings.Ordering))
+	if kind == batched {
 		c.BatchSize = cmp.Or(c.BatchSize, defaultBatchSize)
 		c.Batches = cmp.Or(c.Batches, min(defaultBatches, c.Settings.Concurrency))
 	} else {
 		c.BatchSize, c.Batches = 1, c.Settings.Concurrency
 	}
 	window := readAhead * c.BatchSize * c.Batches
-	if c.Settings.Ordering == delivery.PerKey || c.Settings.Boundary == delivery.KafkaTransaction {
+	switch {
+	case c.Settings.RabbitMQ != nil && c.Settings.Timeout > c.ConsumerTimeout/readAhead:
+		// The broker's clock runs while a message waits its turn, so with leases this long none may wait.
+		window /= readAhead
+	case c.Settings.Ordering == delivery.PerKey || kind == transactional:
 		window = max(window, defaultOrderedWindow)
 	}
-	c.MaxInFlight = cmp.Or(c.MaxInFlight, window)
+	if c.MaxInFlight = cmp.Or(c.MaxInFlight, window); kind == transactional {
+		c.MaxInFlight = min(c.MaxInFlight, kafka.MaxTransactionalInFlight)
+	}
 	c.MaxInFlightBytes = cmp.Or(c.MaxInFlightBytes, defaultInFlightBytes)
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, defaultDrainTimeout)
 	c.ProbeInterval = cmp.Or(c.ProbeInterval, defaultProbeInterval)
@@ -125,7 +150,28 @@ func (c *Config) resolveBroker() error {
 	return c.Connection.Validate()
 }
 
-func (c Config) destination() string {
+// suits refuses a handler that would not keep the boundary that the policy declares.
+func (c *Config) suits(kind handlerKind) error {
+	switch {
+	case kind != transactional && c.Settings.Boundary == delivery.KafkaTransaction:
+		return errors.New("the policy's boundary is KafkaTransaction: use NewKafkaTransaction")
+	case kind == transactional && c.Settings.Kafka == nil:
+		return errors.New("a Kafka transaction needs a Kafka policy: use New with package inbox and an outbox")
+	case kind == transactional && c.Settings.Guarantee == delivery.AtMostOnce:
+		return errors.New("AtMostOnce commits the offset before the handler runs: use New, or declare ExactlyOnce")
+	}
+	return nil
+}
+
+// consumerName is what tells this subscription from others to the same messages.
+func (c *Config) consumerName() string {
+	if c.Settings.Kafka != nil {
+		return c.Settings.Kafka.Group
+	}
+	return c.Settings.RabbitMQ.Queue
+}
+
+func (c *Config) destination() string {
 	if c.Settings.Kafka != nil {
 		return c.Settings.Kafka.Topic
 	}

@@ -1,0 +1,131 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/waybill-operator/waybill/internal/source"
+)
+
+// pollLoop offers records to the engine as it has room, until ctx ends.
+func (g *groupSession) pollLoop(ctx context.Context) {
+	// largest follows the size of recent records, to turn room in bytes into a count.
+	largest := g.MaxInFlightBytes
+	complain := source.Complainer(g.Logger, "Cannot fetch, and trying again")
+	for ctx.Err() == nil {
+		messages, bytes, err := g.sink.Room(ctx)
+		if err != nil {
+			return
+		}
+		limit := min(messages, max(bytes/largest, 1))
+		offers, nextDue := g.admitDue(limit)
+		if len(offers) == 0 {
+			fetches := g.poll(ctx, limit, nextDue)
+			offers = g.admitFetched(fetches)
+			g.client.AllowRebalance()
+			fetches.EachError(func(topic string, _ int32, err error) {
+				tierIsGone := topic != g.kafka.Topic && topicIsGone(err)
+				if !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded) && !tierIsGone {
+					complain(err, "topic", topic)
+				}
+			})
+		}
+		if len(offers) == 0 {
+			continue
+		}
+		largest = 0
+		for _, d := range offers {
+			largest = max(largest, d.Size)
+		}
+		g.announce(ctx, offers)
+		g.sink.Offer(offers...)
+	}
+}
+
+func (g *groupSession) poll(ctx context.Context, limit int, until time.Time) kgo.Fetches {
+	if !until.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, until)
+		defer cancel()
+	}
+	return g.client.PollRecords(ctx, limit)
+}
+
+// announce waits until each partition's checkpoint names this process, so that
+// the next owner knows of a crash even if the very first record causes it.
+func (g *groupSession) announce(ctx context.Context, offers []*source.Delivery) {
+	var last *claimedPartition
+	for _, d := range offers {
+		// Only this goroutine writes announced.
+		if p := receiptOf(d).partition; p != last {
+			last = p
+			if g.awaitSaved(ctx, p, p.announced) != nil {
+				p.claim.Close()
+			}
+		}
+	}
+}
+
+// admitFetched runs while rebalances are blocked, so every record belongs to a present claim.
+func (g *groupSession) admitFetched(fetches kgo.Fetches) (offers []*source.Delivery) {
+	now := time.Now()
+	fetches.EachPartition(func(fetched kgo.FetchTopicPartition) {
+		if len(fetched.Records) == 0 {
+			return
+		}
+		arrivals := make([]arrival, len(fetched.Records))
+		for i, r := range fetched.Records {
+			arrivals[i] = readRecord(r, fetched.HighWatermark, g.kafka)
+		}
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		where := assignment{fetched.Topic, fetched.Partition}
+		p := g.partitions[where]
+		if p == nil || arrivals[0].offset < p.position {
+			g.Logger.Warn("Reading a partition afresh, since its log no longer matches the group's offset",
+				"topic", where.topic, "partition", where.partition, "offset", arrivals[0].offset)
+			p = claimPartition(where, checkpoint{next: arrivals[0].offset, epoch: -1}, g.self)
+			g.install(p)
+		}
+		p.early = append(p.early, arrivals...)
+		if offers = p.admitEarly(offers, len(offers)+len(arrivals), now); len(p.early) > 0 {
+			g.client.PauseFetchPartitions(where.asSet())
+		}
+	})
+	return offers
+}
+
+// admitDue admits up to limit of the retries that were fetched early, and says when the next is due.
+func (g *groupSession) admitDue(limit int) (offers []*source.Delivery, nextDue time.Time) {
+	now := time.Now()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, p := range g.partitions {
+		if len(p.early) == 0 {
+			continue
+		}
+		if offers = p.admitEarly(offers, limit, now); len(p.early) == 0 {
+			g.client.ResumeFetchPartitions(p.asSet())
+		} else if due := p.early[0].due; nextDue.IsZero() || due.Before(nextDue) {
+			nextDue = due
+		}
+	}
+	return offers, nextDue
+}
+
+// admitEarly stops at the first record that is not due. A tier has one delay, so those behind it are not either.
+func (p *claimedPartition) admitEarly(offers []*source.Delivery, limit int, now time.Time) []*source.Delivery {
+	for len(p.early) > 0 && len(offers) < limit && !p.early[0].due.After(now) {
+		if d := p.admit(p.early[0]); d != nil {
+			offers = append(offers, d)
+		}
+		p.early[0] = arrival{}
+		p.early = p.early[1:]
+	}
+	return offers
+}
+
+func (a assignment) asSet() map[string][]int32 { return map[string][]int32{a.topic: {a.partition}} }

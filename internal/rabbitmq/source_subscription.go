@@ -1,0 +1,213 @@
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/waybill-operator/waybill/internal/source"
+	"github.com/waybill-operator/waybill/internal/topology"
+	"github.com/waybill-operator/waybill/pkg/delivery"
+)
+
+const (
+	maxPrefetch  = math.MaxUint16
+	closeTimeout = 2 * time.Second
+	// renewAfter is how many returns to the queue a message may have had before
+	// it is replaced by a fresh copy. Restarts and outages return a message
+	// through no fault of its own, and the delivery limit would park it.
+	renewAfter = 15
+)
+
+// subscription is one connection and one channel. Delivery tags mean something
+// only there, so whatever settles a delivery is reached through its receipt.
+type subscription struct {
+	*Source
+	conn    *amqp.Connection
+	claim   *source.Claim
+	acks    *acker
+	journal *attemptJournal
+
+	ladder        sync.Mutex
+	ladderChecked time.Time
+	ladderErr     error
+}
+
+// subscribe consumes until ctx ends, the subscription is lost, or the prefetch must change.
+func (s *Source) subscribe(ctx context.Context, sink source.Sink, window *prefetchWindow) error {
+	conn, err := Dial(ctx, s.Connection.RabbitMQ, s.ClientID+" "+s.queue)
+	if err != nil {
+		return err
+	}
+	// No call on a channel takes a context, so closing the connection is what ends one that is stuck.
+	hangUp := sync.OnceFunc(func() { _ = conn.CloseDeadline(time.Now().Add(closeTimeout)) })
+	defer hangUp()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(closeTimeout, hangUp) })()
+
+	channel, err := conn.Channel()
+	if err != nil {
+		return err
+	}
+	closed := channel.NotifyClose(make(chan *amqp.Error, 1))
+	if err := channel.Qos(window.count, 0, false); err != nil {
+		return err
+	}
+	tag := fmt.Sprintf("%s-%x", s.ClientID, s.self)
+	incoming, err := channel.Consume(s.queue, tag, false, false, false, false, nil)
+	if err != nil {
+		return err
+	}
+
+	sub := &subscription{Source: s, conn: conn, claim: source.NewClaim()}
+	sub.acks = newAcker(channel, sub.claim, window.count)
+	sub.journal = newAttemptJournal(sub.claim.Held(), s)
+	var background sync.WaitGroup
+	background.Go(sub.acks.run)
+	s.ready.Store(true)
+
+	lost := sub.pump(ctx, incoming, sink, window, &background)
+
+	if lost {
+		s.ready.Store(false)
+		sub.claim.End()
+		sink.Revoke(0, sub.claim)
+		err = errors.New("the broker cancelled the consumer: the queue was deleted, or a delivery outlasted the consumer timeout")
+		select {
+		case cause := <-closed:
+			if cause != nil {
+				err = cause
+			}
+		default:
+		}
+	} else {
+		// The consumer is not cancelled first, since a standby would take over while these still run.
+		background.Go(func() { discard(incoming) })
+		sink.Revoke(source.RevokeGrace, sub.claim)
+		s.ready.Store(false)
+		select {
+		case <-sub.acks.heard():
+		case <-time.After(closeTimeout):
+		}
+		sub.journal.writeErasures(sub.claim.Held())
+		sub.claim.End()
+	}
+	sub.journal.close()
+	hangUp()
+	background.Wait()
+	return err
+}
+
+// discard keeps the client from piling up deliveries that go back to the queue anyway.
+func discard(incoming <-chan amqp.Delivery) {
+	for open := true; open; {
+		_, open = <-incoming
+	}
+}
+
+// pump offers deliveries to the engine, and reports whether it stopped because the subscription was lost.
+func (s *subscription) pump(ctx context.Context, incoming <-chan amqp.Delivery, sink source.Sink, window *prefetchWindow, background *sync.WaitGroup) bool {
+	window.restart(time.Now())
+	for {
+		select {
+		case <-ctx.Done():
+			return false
+		case raw, open := <-incoming:
+			if !open {
+				return true
+			}
+			now := time.Now()
+			d := s.read(&raw, now)
+			heldCount, heldBytes := s.acks.hold(raw.DeliveryTag, d.Size)
+			if window.resize(d.Size, heldCount, heldBytes, now) {
+				s.Logger.Info("Subscribing again with a prefetch that suits the size of the messages", "prefetch", window.count)
+				return false
+			}
+			if s.wornOut(&raw) {
+				background.Go(func() { s.renew(d, sink) })
+			} else {
+				sink.Offer(d)
+			}
+		}
+	}
+}
+
+func (s *subscription) wornOut(raw *amqp.Delivery) bool {
+	returns, _ := raw.Headers[headerDeliveryCount].(int64)
+	return raw.Redelivered && returns >= int64(renewAfter+s.retries[raw.Exchange]) &&
+		s.Settings.Ordering != delivery.PerKey && s.Settings.Guarantee != delivery.AtMostOnce
+}
+
+// renew swaps d for a copy at the back of the queue. Without the journal, the
+// delivery limit is all that stops a message that kills its consumer, so it stays.
+func (s *subscription) renew(d *source.Delivery, sink source.Sink) {
+	ctx, cancel := context.WithTimeout(s.claim.Open(), dialTimeout)
+	defer cancel()
+	receipt := receiptOf(d)
+	if _, err := s.journal.connect(ctx); err == nil {
+		if s.replay.PublishRaw(ctx, []Publishing{receipt.copyWith(nil, true)})[0].Outcome == delivery.Confirmed {
+			s.acks.add(receipt.tag, d.Size)
+			return
+		}
+	}
+	sink.Offer(d)
+}
+
+// checkLadder keeps a reject from a queue that has no ladder yet, where it would drop the message.
+func (s *subscription) checkLadder() error {
+	s.ladder.Lock()
+	defer s.ladder.Unlock()
+	if time.Since(s.ladderChecked) < source.RetryPause.Max {
+		return s.ladderErr
+	}
+	channel, err := s.conn.Channel()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = channel.Close() }()
+	exchange := topology.ParkExchange(s.queue)
+	s.ladderChecked, s.ladderErr = time.Now(), nil
+	err = channel.ExchangeDeclarePassive(exchange, amqp.ExchangeFanout, true, false, false, false, nil)
+	// Some versions want the configure permission even to look.
+	if refusal, ok := errors.AsType[*amqp.Error](err); err != nil && (!ok || refusal.Code != amqp.AccessRefused) {
+		s.ladderErr = fmt.Errorf("the queue has no retry ladder: check that its policy is Ready: %w", err)
+	}
+	return s.ladderErr
+}
+
+// prefetchWindow bounds the bytes in flight by the count, since RabbitMQ has no
+// prefetch in bytes. The count is fixed for a subscription, so a change is a new one.
+type prefetchWindow struct {
+	wanted, bytes, count int
+
+	// largest is the largest message since the given time.
+	largest int
+	since   time.Time
+}
+
+// regrowAfter is how long messages must stay small before the prefetch grows back.
+const regrowAfter = time.Minute
+
+func (w *prefetchWindow) restart(now time.Time) { w.largest, w.since = 0, now }
+
+// resize takes in a delivery and what is held with it, and reports whether count has changed.
+func (w *prefetchWindow) resize(size, heldCount, heldBytes int, now time.Time) bool {
+	w.largest = max(w.largest, size)
+	if heldBytes > w.bytes && heldCount > 1 && w.count > 1 {
+		w.count = max(min(heldCount*3/4, w.count/2), 1)
+		return true
+	}
+	if w.count == w.wanted || now.Sub(w.since) < regrowAfter {
+		return false
+	}
+	fits := min(w.bytes/w.largest*3/4, w.wanted)
+	if w.restart(now); fits < 2*w.count && fits < w.wanted {
+		return false
+	}
+	w.count = fits
+	return true
+}

@@ -1,0 +1,155 @@
+// Package source is the seam between the consumer's engine, which decides what
+// becomes of a message, and each broker's way of fetching and settling it.
+package source
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/waybill-operator/waybill/pkg/delivery"
+)
+
+// Source is one policy's subscription on one broker. Its methods are safe for
+// concurrent use, and a delivery whose claim has ended is never settled.
+type Source interface {
+	// Run feeds sink, reconnecting as needed. When ctx ends it writes out what
+	// has been settled, gives the rest back and returns.
+	Run(ctx context.Context, sink Sink)
+	// Ready reports whether the source is subscribed.
+	Ready() bool
+
+	// Ack settles d soon. A crash before that delivers it again.
+	Ack(d *Delivery)
+	// Commit settles the deliveries, atomically with their Outputs, and waits for the broker.
+	Commit(ctx context.Context, deliveries ...*Delivery) error
+	// Forward sends d to the retry tier or the dead-letter queue that letter
+	// calls for, and settles it only once that is confirmed.
+	Forward(ctx context.Context, d *Delivery, letter delivery.Letter) error
+
+	// Remember stores each delivery's Note where the next consumer will find it.
+	Remember(ctx context.Context, deliveries ...*Delivery) error
+	// Recall sets the Note of a redelivered message to what was last remembered.
+	Recall(ctx context.Context, d *Delivery) error
+}
+
+// Sink is the engine, as a source sees it.
+type Sink interface {
+	// Room waits until more can be offered, and says how much.
+	Room(ctx context.Context) (messages, bytes int, err error)
+	// Offer hands over deliveries in the broker's order. It does not block.
+	Offer(deliveries ...*Delivery)
+	// Revoke takes back what belongs to the claims. Their running handlers have
+	// the grace to finish, are then cancelled, and are waited for briefly.
+	Revoke(grace time.Duration, claims ...*Claim)
+}
+
+// Options are what either broker's source needs.
+type Options struct {
+	Settings   delivery.Settings
+	Connection delivery.Connection
+	ClientID   string
+	Logger     *slog.Logger
+	// MaxInFlight and MaxInFlightBytes bound what is offered and not yet settled.
+	MaxInFlight      int
+	MaxInFlightBytes int
+	// BrokerTimeout is Kafka's session timeout, or RabbitMQ's consumer timeout.
+	BrokerTimeout time.Duration
+	// Transactional lets deliveries have Outputs. Only Kafka can.
+	Transactional bool
+}
+
+// Delivery is a message that this process holds.
+type Delivery struct {
+	delivery.Message
+	Origin delivery.Origin
+	Claim  *Claim
+	// Note starts with the failures that the message itself records.
+	Note Note
+	// Redelivered means that another consumer, or an earlier connection, may have held this copy.
+	Redelivered bool
+	// Malformed, if set, is why no handler may see the message.
+	Malformed error
+	// Size is about how much memory it takes.
+	Size int
+	// Deadline is when the broker takes it back unasked. Zero means never.
+	Deadline time.Time
+	// Outputs are to be published by Commit.
+	Outputs []delivery.Message
+	// Receipt belongs to the source.
+	Receipt any
+}
+
+// Overhead stands for the structures around a message's bytes, in [Delivery.Size].
+const Overhead = 1024
+
+// Claim is the right to settle messages: one assignment of a Kafka partition,
+// or one AMQP channel. Once it has ended, its messages belong to someone else.
+type Claim struct {
+	held, open context.Context
+	end, close context.CancelFunc
+}
+
+// NewClaim is a claim that is held and open.
+func NewClaim() *Claim {
+	c := new(Claim)
+	c.held, c.end = context.WithCancel(context.Background())
+	c.open, c.close = context.WithCancel(c.held)
+	return c
+}
+
+// Close says that no more work may start. What has finished can still be settled.
+func (c *Claim) Close() { c.close() }
+
+// End says that nothing can be settled any more.
+func (c *Claim) End() { c.end() }
+
+// Open is a context that lasts until Close or End.
+func (c *Claim) Open() context.Context { return c.open }
+
+// Held is a context that lasts until End.
+func (c *Claim) Held() context.Context { return c.held }
+
+// Sleep waits for d and reports true, unless ctx ends first.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+// Reconnect runs one session with a broker after another, until ctx ends. A
+// session returns nil to ask for the next at once.
+func Reconnect(ctx context.Context, log *slog.Logger, session func() error) {
+	for failures := 0; ctx.Err() == nil; {
+		started := time.Now()
+		err := session()
+		if err == nil || ctx.Err() != nil {
+			continue
+		}
+		if time.Since(started) > RetryPause.Max {
+			failures = 0
+		}
+		failures++
+		log.Warn("Not subscribed, and trying again", "error", err)
+		Sleep(ctx, RetryPause.Delay(failures))
+	}
+}
+
+// Complainer logs an error that may come many times a second, at most once in a while.
+func Complainer(log *slog.Logger, message string) func(err error, fields ...any) {
+	sometimes := rate.Sometimes{Interval: 10 * time.Second}
+	return func(err error, fields ...any) {
+		sometimes.Do(func() { log.Warn(message, append(fields, "error", err)...) })
+	}
+}
+
+// RevokeGrace is how long running handlers get to finish when their messages are given up in good order.
+const RevokeGrace = time.Second
+
+// RetryPause is the wait before a source tries its broker again.
+var RetryPause = delivery.Backoff{Initial: 50 * time.Millisecond, Multiplier: 2, Max: 3 * time.Second}

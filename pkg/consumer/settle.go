@@ -1,0 +1,223 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/waybill-operator/waybill/internal/source"
+	"github.com/waybill-operator/waybill/pkg/delivery"
+)
+
+// forwardTimeout bounds one try at writing a retry or a dead letter.
+const forwardTimeout = 30 * time.Second
+
+// result is what an attempt came to.
+type result uint8
+
+const (
+	succeeded result = iota
+	failed
+	permanent
+	unavailable
+	// interrupted is an attempt that says nothing about its message, and is not spent.
+	interrupted
+)
+
+var resultNames = [...]string{"success", "failure", "permanent", "unavailable", "interrupted"}
+
+func classify(err error) result {
+	switch {
+	case err == nil:
+		return succeeded
+	case delivery.IsUnavailable(err):
+		return unavailable
+	case delivery.IsPermanent(err):
+		return permanent
+	}
+	return failed
+}
+
+// judge is the result for one of the call's jobs, and the error to record.
+func (c *call) judge(j *job, err error) (result, error) {
+	if err == nil {
+		return succeeded, nil
+	}
+	cause := context.Cause(c.ctx)
+	expired := errors.Is(cause, delivery.ErrLeaseExpired)
+	if cause != nil && !expired {
+		return interrupted, cause
+	}
+	r := classify(err)
+	// Neither a panic nor a slow batch points at one message, so each gets a call of its own.
+	if _, broken := errors.AsType[brokenHandlerError](err); r == failed && len(c.jobs) > 1 && (broken || expired) {
+		j.single = true
+		return interrupted, err
+	}
+	if expired && !errors.Is(err, cause) {
+		err = fmt.Errorf("%w: %w", cause, err)
+	}
+	return r, err
+}
+
+// conclude acts on the handler's results. Whatever needs the broker's answer is
+// left to a goroutine, so that a failing message does not cost a worker.
+func (c *call) conclude(errs []error, probe bool) {
+	e := c.engine
+	var (
+		health tally
+		done   []*job
+		later  []func()
+	)
+	for i, j := range c.jobs {
+		var err error
+		if errs != nil {
+			err = errs[i]
+		}
+		r, err := c.judge(j, err)
+		e.metrics.attempts[r].Inc()
+		health.add(r, j.Note.Failures == 0, err)
+		switch {
+		case e.config.Settings.Guarantee == delivery.AtMostOnce && c.messages != nil:
+			if err != nil {
+				e.metrics.dropped.Inc()
+				e.log(j).Warn("Dropped a message that failed, as AtMostOnce allows", "error", errorText(err))
+			}
+			done = append(done, j)
+		case r != succeeded:
+			stale := slices.Contains(c.marked, j)
+			later = append(later, func() { e.fail(j, r, err, stale) })
+		case e.kind == transactional:
+			later = append(later, func() { e.commit(j, c.outputs) })
+		default:
+			e.source.Ack(j.Delivery)
+			done = append(done, j)
+		}
+	}
+	e.observe(health, probe)
+	e.finish(done...)
+	for _, settle := range later {
+		go settle()
+	}
+}
+
+func (e *engine) commit(j *job, outputs []delivery.Message) {
+	j.Outputs = outputs
+	err := e.source.Commit(j.Claim.Held(), j.Delivery)
+	j.Outputs = nil
+	if err == nil {
+		e.finish(j)
+		return
+	}
+	e.metrics.rollbacks.Inc()
+	r := classify(err)
+	if j.Claim.Held().Err() != nil {
+		r = interrupted
+	}
+	var health tally
+	health.add(r, j.Note.Failures == 0, err)
+	e.observe(health, false)
+	e.fail(j, r, err, true)
+}
+
+// fail deals with an attempt that did not succeed. With staleNote, the job's
+// stored note may still say that it is running.
+func (e *engine) fail(j *job, r result, cause error, staleNote bool) {
+	if r == failed || r == permanent {
+		e.spend(j, r, cause)
+		return
+	}
+	if staleNote {
+		e.remember(j)
+	}
+	var delay time.Duration
+	if r == unavailable {
+		// Its own wait keeps a message that always meets an outage from pausing the rest without end.
+		j.outages = min(j.outages+1, failuresInARow)
+		delay = e.pause.gaps.Delay(j.outages)
+	}
+	e.postpone(j, delay)
+}
+
+func (e *engine) spend(j *job, r result, cause error) {
+	retry := e.config.Settings.Retry
+	delay := retry.Backoff.Delay(j.Note.Failures + 1)
+	again := r == failed && j.Note.Failures+1 < retry.MaxAttempts
+	if again {
+		e.metrics.retries.Inc()
+		e.log(j).Info("Retrying a message that failed", "delay", delay, "error", errorText(cause))
+	}
+	j.Note.Failures++
+	switch {
+	case r == permanent:
+		e.deadLetter(j, delivery.ReasonPermanent, cause)
+		return
+	case !again:
+		e.deadLetter(j, delivery.ReasonAttemptsExhausted, cause)
+		return
+	}
+
+	j.Note.Due = time.Now().Add(delay)
+	if e.config.Settings.Ordering != delivery.PerKey {
+		letter := e.letter(j, delivery.ReasonRetry, cause)
+		letter.DueAt = j.Note.Due
+		err := e.forward(j, letter)
+		if err == nil {
+			e.finish(j)
+			return
+		}
+		e.log(j).Warn("Cannot reach the retry tier, so the message waits here", "error", err)
+	}
+	e.remember(j)
+	e.postpone(j, time.Until(j.Note.Due))
+}
+
+// deadLetter keeps trying for as long as the job is ours. Until it succeeds the
+// message stays unsettled, and keeps its key.
+func (e *engine) deadLetter(j *job, reason delivery.Reason, cause error) {
+	defer e.finish(j)
+	letter := e.letter(j, reason, cause)
+	log := e.logAttempt(&j.Message, letter.Attempts)
+	for try := 1; ; try++ {
+		err := e.forward(j, letter)
+		if err == nil {
+			e.metrics.deadLetters.WithLabelValues(string(reason)).Inc()
+			log.Error("Dead-lettered a message", "reason", reason, "error", letter.Error)
+			return
+		}
+		if try == 1 && j.Claim.Held().Err() == nil {
+			log.Error("Cannot write a dead letter, so the message stays unsettled until that works", "error", err)
+			j.Note.Failures = max(j.Note.Failures, e.config.Settings.Retry.MaxAttempts)
+			e.remember(j)
+		}
+		if !source.Sleep(j.Claim.Open(), source.RetryPause.Delay(min(try, failuresInARow))) {
+			return
+		}
+	}
+}
+
+func (e *engine) letter(j *job, reason delivery.Reason, cause error) delivery.Letter {
+	return delivery.Letter{
+		Reason:   reason,
+		Attempts: j.Note.Failures,
+		FailedAt: time.Now(),
+		Error:    errorText(cause),
+		Consumer: e.config.consumerName(),
+		Origin:   j.Origin,
+	}
+}
+
+func (e *engine) forward(j *job, letter delivery.Letter) error {
+	ctx, cancel := context.WithTimeout(j.Claim.Held(), forwardTimeout)
+	defer cancel()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	err := e.source.Forward(ctx, j.Delivery, letter)
+	if err != nil {
+		e.metrics.forwardFailures.Inc()
+	}
+	return err
+}
