@@ -230,7 +230,7 @@ func TestRabbitMQRetryIsEditedWithMessagesInEveryTierByAManagerThatIsKilled(t *t
 func TestRabbitMQRoutingKeyIsRemovedOnlyOnceApproved(t *testing.T) {
 	t.Parallel()
 	f := newRabbitFlow(t)
-	f.CreatePolicy("inventory", strings.Replace(rabbitOrdersSpec, "[placed]", "[placed, paid]", 1))
+	f.CreatePolicy("inventory", "%s", strings.Replace(rabbitOrdersSpec, "[placed]", "[placed, paid]", 1))
 	f.WaitReady("inventory")
 	f.EditPolicy("inventory", func(p *v1alpha1.DeliveryPolicy) { p.Spec.RabbitMQ.RoutingKeys = []string{"placed"} })
 	f.WaitReason("inventory", v1alpha1.ConditionProgrammed, v1alpha1.ReasonApprovalRequired)

@@ -68,9 +68,10 @@ func (a *rabbitAudit) copies(hop Hop, q *topology.RabbitQueue, mayLose bool) {
 }
 
 func (a *rabbitAudit) lengthLimit(hop Hop, q *topology.RabbitQueue, s topology.QueueSettings, limit topology.Setting[int64], used int64, unit string) {
+	refuses := s.RefusesWhenFull() || q.Type == topology.Classic && s.Overflow.Value == "reject-publish-dlx"
 	switch {
 	case !limit.Set:
-	case !s.RefusesWhenFull() && !(q.Type == topology.Classic && s.Overflow.Value == "reject-publish-dlx"):
+	case !refuses:
 		origin := s.Overflow.Origin
 		if !s.Overflow.Set {
 			origin = limit.Origin

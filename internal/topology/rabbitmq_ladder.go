@@ -2,7 +2,6 @@ package topology
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
@@ -19,17 +18,6 @@ import (
 //
 // Tier n holds it for its delay and returns it through back.n, so the exchange that a message last
 // came through is its attempt number. Without the guard, a last attempt would start over.
-
-// Marks are arguments that the broker stores and ignores.
-const (
-	markFormat = "x-waybill-format"
-	markOwner  = "x-waybill-owner"
-	// markQueue names the source queue whose ladder the object is part of.
-	markQueue = "x-waybill-queue"
-	markTier  = "x-waybill-tier"
-
-	markFormatVersion = int64(1)
-)
 
 const reasonRejected = "rejected"
 
@@ -124,79 +112,6 @@ func (l *Ladder) rungs() []int {
 	}
 	slices.Sort(rungs)
 	return slices.Compact(rungs)
-}
-
-func marked(p *Policy, arguments Table) Table {
-	arguments[markFormat], arguments[markOwner], arguments[markQueue] = markFormatVersion, p.Owner, p.RabbitMQ.Queue
-	return arguments
-}
-
-func quorumArguments(p *Policy) Table {
-	return marked(p, Table{
-		"x-queue-type":                string(Quorum),
-		"x-quorum-initial-group-size": int64(p.Durability.ForNew().Replicas),
-		"x-" + keyOverflow:            rejectPublish,
-	})
-}
-
-// Dead-lettering is set by arguments, since a broker policy can be outranked or deleted, and a
-// queue that leaves at-least-once deletes the dead letters that it holds.
-func deadLetteringTo(exchange string, arguments Table) Table {
-	arguments["x-"+keyDeadLetterTo], arguments["x-"+keyStrategy] = exchange, atLeastOnce
-	return arguments
-}
-
-func sourceArguments(p *Policy) Table {
-	arguments := quorumArguments(p)
-	if p.Ordering == delivery.PerKey {
-		arguments["x-single-active-consumer"] = true
-	}
-	if p.Guarantee == delivery.AtMostOnce {
-		return arguments
-	}
-	for key, value := range deliveryBounds(p) {
-		arguments["x-"+key] = value
-	}
-	return deadLetteringTo(RouteExchange(p.RabbitMQ.Queue), arguments)
-}
-
-// deliveryBounds end a loop of requeues or crashes. They cannot follow retry, as arguments are
-// fixed, so the limit leaves the most attempts room for as many consumer restarts. Under PerKey a
-// message stays unacknowledged through all its retries, and the consumer does the counting; no
-// limit at all would requeue to the back.
-func deliveryBounds(p *Policy) Table {
-	if p.Ordering == delivery.PerKey {
-		return Table{keyDeliveryLimit: int64(1_000_000), keyConsumerTimeout: delivery.Day.Milliseconds()}
-	}
-	return Table{keyDeliveryLimit: int64(2 * delivery.MaxAttemptsLimit)}
-}
-
-// AttemptJournal is the stream in which the library and the dispatcher count attempts. They declare
-// it themselves, so that other consumers do not pay for it.
-func AttemptJournal(queue string) string { return RabbitMQName(queue, "attempts") }
-
-// AttemptJournalArguments are the arguments of the AttemptJournal.
-func AttemptJournalArguments(s delivery.Settings) Table {
-	return marked(&Policy{Settings: s, Owner: s.Policy}, Table{
-		"x-queue-type":                    "stream",
-		"x-" + keyMaxBytes:                int64(8 << 20),
-		"x-stream-max-segment-size-bytes": int64(1 << 20),
-	})
-}
-
-func (l *Ladder) tierArguments(t Tier) Table {
-	arguments := deadLetteringTo(BackExchange(l.Queue, t.N), quorumArguments(l.policy))
-	arguments["x-"+keyMessageTTL], arguments[markTier] = t.Delay.Milliseconds(), int64(t.N)
-	return arguments
-}
-
-func (l *Ladder) deadLetterArguments() Table {
-	arguments := quorumArguments(l.policy)
-	// Each look at a dead letter counts as a delivery. Older brokers refuse -1 and need none.
-	if l.live.Version.LimitsDeliveries() {
-		arguments["x-"+keyDeliveryLimit] = noLimit
-	}
-	return arguments
 }
 
 // exchangeShape is what an exchange of the ladder must be.
@@ -367,65 +282,4 @@ func (l *Ladder) Queues() []string {
 		names = append(names, tier.Name(l.Queue))
 	}
 	return names
-}
-
-// Obstacle says why the policy must not use the objects that bear its names, or is nil.
-func (s *RabbitSnapshot) Obstacle(p *Policy) *Problem {
-	name := p.RabbitMQ.Queue
-	if q := s.Queue(name); q != nil && q.Arguments[markQueue] != nil {
-		if problem := checkMarks(queueObject(name), q.Arguments, name); problem != nil {
-			return problem
-		}
-	}
-	if x := s.Exchange(p.SourceExchange); x != nil && x.Arguments[markQueue] != nil {
-		return &Problem{ReasonNameTaken, fmt.Sprintf("exchange %s is part of the retry ladder of queue %v: choose another exchange", x.Name, x.Arguments[markQueue])}
-	}
-	if l := s.Ladder(p); l != nil {
-		return l.obstacle()
-	}
-	return nil
-}
-
-func (l *Ladder) obstacle() *Problem {
-	if v := l.live.Version; !v.HasLadder() {
-		return &Problem{ReasonBrokerTooOld, fmt.Sprintf("RabbitMQ %s cannot count retries: upgrade to 3.13 or later", v)}
-	}
-	for _, name := range l.Queues() {
-		if q := l.live.Queue(name); q != nil {
-			if problem := checkMarks(queueObject(name), q.Arguments, l.Queue); problem != nil {
-				return problem
-			}
-		}
-	}
-	for _, shape := range exchangeShapes(l.Queue, l.rungs()) {
-		x := l.live.Exchange(shape.name)
-		if x == nil {
-			continue
-		}
-		if problem := checkMarks(exchangeObject(x.Name), x.Arguments, l.Queue); problem != nil {
-			return problem
-		}
-		if alternate, _ := x.Arguments.Text(keyAlternate); x.Type != shape.kind() || alternate != shape.alternate {
-			return &Problem{ReasonNameTaken, fmt.Sprintf("exchange %s is not as Waybill made it: delete it, and it will be made again", x.Name)}
-		}
-	}
-	for _, queue := range []string{l.Queue, DeadLetterQueue(l.Queue)} {
-		if p, exists := l.live.policies.byName[steeringName(queue)]; exists && p.Pattern != ExactPattern(queue) {
-			return &Problem{ReasonNameTaken, fmt.Sprintf("broker policy %s has the pattern %q and is not Waybill's: rename it", p.Name, p.Pattern)}
-		}
-	}
-	return nil
-}
-
-func checkMarks(o Object, arguments Table, queue string) *Problem {
-	if format, _ := arguments.Number(markFormat); format > markFormatVersion {
-		return &Problem{ReasonNewerFormat, fmt.Sprintf("%s has format %d and this Waybill knows %d: upgrade Waybill", o, format, markFormatVersion)}
-	}
-	switch source, isMarked := arguments.Text(markQueue); {
-	case !isMarked:
-		return &Problem{ReasonNameTaken, fmt.Sprintf("%s exists and Waybill did not make it: move it out of the way, or choose another queue name", o)}
-	case source != queue:
-		return &Problem{ReasonNameTaken, fmt.Sprintf("%s belongs to queue %s: choose another queue name", o, source)}
-	}
-	return nil
 }
