@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"path/filepath"
 	"strconv"
+	"strings"
 
 	"github.com/waybill-operator/waybill/hack/sandbox"
 	"github.com/waybill-operator/waybill/hack/sandbox/tools"
@@ -82,12 +83,16 @@ func StartControlPlane(ctx context.Context, dir, host string, flags ...string) (
 }
 
 // StartControllers starts the controller manager, which turns Deployments into pods and collects garbage.
-func (c *ControlPlane) StartControllers(ctx context.Context) error {
+// It runs the named controllers, or with no names all that suit one node.
+func (c *ControlPlane) StartControllers(ctx context.Context, names ...string) error {
+	if len(names) == 0 {
+		// A late heartbeat on a loaded machine must not evict the only node's pods.
+		names = []string{"*", "-node-lifecycle-controller", "-taint-eviction-controller"}
+	}
 	return c.start(ctx, nil, nil, c.Program("kube-controller-manager"), "--kubeconfig="+c.Kubeconfig, "--leader-elect=false", "--secure-port=0",
 		"--service-account-private-key-file="+c.serviceAccounts.KeyFile, "--root-ca-file="+c.ca.File,
 		"--flex-volume-plugin-dir="+filepath.Join(c.dir, "volume-plugins"), "--kube-api-qps=200", "--kube-api-burst=400",
-		// A late heartbeat on a loaded machine must not evict the only node's pods.
-		"--controllers=*,-node-lifecycle-controller,-taint-eviction-controller")
+		"--controllers="+strings.Join(names, ","))
 }
 
 // Kill ends every component.

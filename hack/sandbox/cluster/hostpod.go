@@ -50,7 +50,7 @@ func startHostPod(ctx context.Context, host *HostPods, spec pod, ip, dir string)
 	}
 	p.mounts = strings.NewReplacer(paths...)
 	ctx, p.stop = context.WithCancel(ctx)
-	go func() {
+	host.workers.Go(func() {
 		every(ctx, func() {
 			if err := p.report(ctx, p.keepRunning(ctx)); err != nil && ctx.Err() == nil {
 				log.Printf("pod %s: %v", p.Metadata.Name, err)
@@ -59,7 +59,7 @@ func startHostPod(ctx context.Context, host *HostPods, spec pod, ip, dir string)
 		if err := p.process.Stop(); err != nil {
 			log.Print(err)
 		}
-	}()
+	})
 	return p
 }
 
@@ -123,7 +123,7 @@ func (p *hostPod) environment(ctx context.Context) ([]string, error) {
 		}
 		env = append(env, variable.Name+"="+value)
 	}
-	if mounted := p.Spec.AutomountServiceAccountToken; mounted != nil && !*mounted {
+	if mounted := p.Spec.AutomountServiceAccountToken; mounted != nil && !*mounted || p.Spec.ServiceAccountName == "" {
 		return env, nil
 	}
 	// The pod's own token keeps the chart's RBAC in force.

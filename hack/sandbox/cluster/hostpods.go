@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/waybill-operator/waybill/hack/image"
+	"github.com/waybill-operator/waybill/hack/sandbox"
 )
 
 const hostPodsEvery = 500 * time.Millisecond
@@ -19,7 +20,9 @@ const hostPodsEvery = 500 * time.Millisecond
 // HostPods stands in for a node where there is no root. It runs the first container of each pod
 // as a host process on a loopback address of its own, and reports its status as a kubelet would.
 type HostPods struct {
-	plane *ControlPlane
+	plane     *ControlPlane
+	namespace string
+	workers   sync.WaitGroup
 
 	mu     sync.Mutex
 	images map[string]image.Spec
@@ -28,19 +31,35 @@ type HostPods struct {
 	lastIP netip.Addr
 }
 
-// StartHostPods runs the cluster's pods until ctx ends.
-func (c *ControlPlane) StartHostPods(ctx context.Context) *HostPods {
+// StartHostPods runs the pods of one namespace, or of all if that is empty, until ctx ends.
+func (c *ControlPlane) StartHostPods(ctx context.Context, namespace string) *HostPods {
 	h := &HostPods{
-		plane: c, images: map[string]image.Spec{}, pods: map[string]*hostPod{},
+		plane: c, namespace: namespace, images: map[string]image.Spec{}, pods: map[string]*hostPod{},
 		// A random start keeps the pods of two sandboxes apart.
 		lastIP: netip.AddrFrom4([4]byte{127, byte(1 + rand.IntN(250)), byte(rand.IntN(256)), 0}),
 	}
-	go every(ctx, func() {
-		if err := h.sync(ctx); err != nil {
-			log.Printf("list pods: %v", err)
-		}
+	h.workers.Go(func() {
+		every(ctx, func() {
+			if err := h.sync(ctx); err != nil && ctx.Err() == nil {
+				log.Printf("list pods: %v", err)
+			}
+		})
 	})
 	return h
+}
+
+// Wait returns once the context has ended and every process has stopped.
+func (h *HostPods) Wait() { h.workers.Wait() }
+
+// Processes returns the process of each present pod.
+func (h *HostPods) Processes() sandbox.Group {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var group sandbox.Group
+	for _, p := range h.pods {
+		group = append(group, p.process)
+	}
+	return group
 }
 
 func every(ctx context.Context, do func()) {
@@ -77,7 +96,11 @@ func (h *HostPods) KillPod(_ context.Context, namespace, name string) error {
 
 func (h *HostPods) sync(ctx context.Context) error {
 	var list struct{ Items []pod }
-	if err := h.plane.call(ctx, http.MethodGet, "/api/v1/pods", nil, &list); err != nil {
+	path := "/api/v1/pods"
+	if h.namespace != "" {
+		path = "/api/v1/namespaces/" + h.namespace + "/pods"
+	}
+	if err := h.plane.call(ctx, http.MethodGet, path, nil, &list); err != nil {
 		return err
 	}
 	h.mu.Lock()

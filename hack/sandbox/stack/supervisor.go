@@ -139,7 +139,7 @@ func (sv *supervisor) startKubernetes(ctx context.Context) (podRunner, error) {
 		return nil, err
 	}
 	if !sv.status.Isolated {
-		return plane.StartHostPods(ctx), nil
+		return plane.StartHostPods(ctx, ""), nil
 	}
 	return plane.StartNode(ctx, sv.cgroup())
 }

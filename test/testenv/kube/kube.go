@@ -1,5 +1,5 @@
-// Package kube gives tests a private Kubernetes API server that knows Waybill's resources. It has
-// no controller manager and no kubelet: nothing is garbage collected, and no pod runs.
+// Package kube gives tests a private Kubernetes API server that knows Waybill's resources. Nothing
+// is garbage collected there, and no pod runs unless a test asks for it.
 package kube
 
 import (
@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
+	"github.com/waybill-operator/waybill/hack/image"
 	"github.com/waybill-operator/waybill/hack/sandbox"
 	"github.com/waybill-operator/waybill/hack/sandbox/cluster"
 )
@@ -32,6 +34,8 @@ type Env struct {
 
 	dir   string
 	plane *cluster.ControlPlane
+	// controllers starts the controller manager on its first call.
+	controllers func() error
 }
 
 // Start starts an API server with the CRDs of config/crd/bases. It suits TestMain. Unlike envtest's
@@ -51,6 +55,9 @@ func Start() (*Env, error) {
 		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
 	env := &Env{Kubeconfig: plane.Kubeconfig, dir: dir, plane: plane}
+	env.controllers = sync.OnceValue(func() error {
+		return plane.StartControllers(context.Background(), "deployment-controller", "replicaset-controller")
+	})
 	if env.Config, err = clientcmd.BuildConfigFromFlags("", env.Kubeconfig); err == nil {
 		env.Config.QPS = -1
 		_, err = envtest.InstallCRDs(env.Config, envtest.CRDInstallOptions{
@@ -75,6 +82,28 @@ func New(t testing.TB) *Env {
 // Stop ends the server and removes its files.
 func (e *Env) Stop() error {
 	return errors.Join(e.plane.Kill(), os.RemoveAll(e.dir))
+}
+
+// RunPods runs a namespace's pods as host processes until the test ends. Programs maps paths in
+// the image, such as /relay, to files. From the first call on, the Deployments of every namespace
+// get pods.
+func (e *Env) RunPods(t testing.TB, namespace, imageName string, programs map[string]string) *cluster.HostPods {
+	t.Helper()
+	require.NoError(t, e.controllers())
+	ctx, stop := context.WithCancel(context.Background())
+	pods := e.plane.StartHostPods(ctx, namespace)
+	t.Cleanup(func() {
+		stop()
+		for _, p := range pods.Processes() {
+			assert.NoError(t, p.Kill())
+			if t.Failed() {
+				t.Logf("end of the log of pod %s:\n%s", p.Name, p.LogTail())
+			}
+		}
+		pods.Wait()
+	})
+	require.NoError(t, pods.Load(ctx, image.Spec{Tags: []string{imageName}, Files: programs}))
+	return pods
 }
 
 // Kubectl runs the real kubectl and returns its standard output.
