@@ -80,3 +80,5 @@ bench: build ## Run benchmarks, each in a new sandbox (BENCH, BENCHFLAGS)
 		go build -C test/bench/$$name -o $(CURDIR)/bin/bench-$$name . && \
 		$(SANDBOX) run --nodes=1 --full-speed --kubernetes=false -- bin/bench-$$name $(BENCHFLAGS) || exit; \
 	done
+
+include test/recipes/recipes.mk
