@@ -87,7 +87,7 @@ func OnKafka(t testing.TB, k *testenv.KafkaSpace, settings delivery.Settings, pa
 	s.Connection.Kafka = &delivery.KafkaConnection{BootstrapServers: k.Brokers}
 	publisher, err := kafka.NewPublisher(s.Connection.Kafka, kafka.PublisherOptions{ClientID: "waybill-test"})
 	require.NoError(t, err)
-	s.own(t, publisher)
+	s.PublishWith(t, publisher)
 	return s
 }
 
@@ -98,11 +98,12 @@ func OnRabbitMQ(t testing.TB, v *testenv.VHost, settings delivery.Settings) *Sub
 	settings.RabbitMQ = &delivery.RabbitMQSettings{URL: "amqp://" + v.Addrs[0], VHost: v.Name, Exchange: "orders", Queue: "inventory.orders"}
 	s := &Subscription{VHost: v, topic: "order.placed"}
 	s.Settings, s.Connection.RabbitMQ = ladder.Declare(t, v, settings, s.topic), ladder.Connection(v)
-	s.own(t, rabbitmq.NewPublisher(s.Connection.RabbitMQ, rabbitmq.PublisherOptions{Name: "waybill-test", Exchange: "orders"}))
+	s.PublishWith(t, rabbitmq.NewPublisher(s.Connection.RabbitMQ, rabbitmq.PublisherOptions{Name: "waybill-test", Exchange: "orders"}))
 	return s
 }
 
-func (s *Subscription) own(t testing.TB, publisher delivery.Publisher) {
+// PublishWith has Publish use publisher, which is closed when the test ends.
+func (s *Subscription) PublishWith(t testing.TB, publisher delivery.Publisher) {
 	s.publisher = publisher
 	t.Cleanup(func() { _ = publisher.Close() })
 }
