@@ -47,8 +47,12 @@ func (r *Relay) runEngine(ctx, stopping context.Context, s *Session, mode mode) 
 	if err != nil {
 		return err
 	}
-	source, err := mode.open(ctx, s)
+	encode, err := encoderFor(s)
 	if err != nil {
+		return err
+	}
+	source, err := r.openSource(ctx, stopping, s, mode)
+	if source == nil {
 		return err
 	}
 	defer source.Close()
@@ -56,7 +60,7 @@ func (r *Relay) runEngine(ctx, stopping context.Context, s *Session, mode mode) 
 
 	e := &engine{
 		source: source, parked: parked, rerouted: r.rerouted,
-		dispatcher: &dispatcher{publisher: publisher, encode: encoderFor(s), config: r.config.Load, timing: r.timing, state: r.state},
+		dispatcher: &dispatcher{publisher: publisher, encode: encode, config: r.config.Load, timing: r.timing, state: r.state},
 		batches:    make(chan Batch), done: make(chan doneBatch, 256), unsettled: semaphore.NewWeighted(maxUnsettled),
 	}
 	group, ctx := errgroup.WithContext(ctx)

@@ -82,10 +82,12 @@ func (s *Session) columnsOf(ctx context.Context, table uint32) (map[string]*Colu
 	rows, _ := s.DB.Query(ctx, `WITH RECURSIVE typed(name, type, not_null) AS (
 			SELECT attname, atttypid, attnotnull FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
 			UNION ALL SELECT name, typbasetype, not_null FROM typed JOIN pg_type ON oid = type WHERE typtype = 'd')
-		SELECT name, type, format_type(type, NULL), not_null FROM typed JOIN pg_type ON oid = type WHERE typtype <> 'd'`, table)
+		SELECT name, type, format_type(type, NULL), not_null, coalesce((SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
+			JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) WHERE adrelid = $1 AND attname = name), '')
+		FROM typed JOIN pg_type ON oid = type WHERE typtype <> 'd'`, table)
 	columns := map[string]*Column{}
 	var column Column
-	_, err := pgx.ForEachRow(rows, []any{&column.Name, &column.OID, &column.Type, &column.NotNull}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&column.Name, &column.OID, &column.Type, &column.NotNull, &column.Default}, func() error {
 		columns[column.Name] = new(column)
 		return nil
 	})

@@ -111,7 +111,11 @@ func (s *Session) createOutbox(ctx context.Context, role string) error {
 
 func (s *Session) prepareOwnTables(ctx context.Context, role string) error {
 	var missing, definitions, grants []string
-	for _, own := range s.Table.ownTables() {
+	tables := s.Table.ownTables()
+	if s.Config.Postgres.Mode == relayspec.ModeWAL {
+		tables = append(tables, s.Table.ownSlotsTable())
+	}
+	for _, own := range tables {
 		grant := fmt.Sprintf("GRANT %s ON %s TO %s;", own.rights, own.name, role)
 		var comment string
 		var allowed, logged bool

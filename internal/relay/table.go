@@ -18,6 +18,8 @@ type Column struct {
 	// Type is that type in SQL.
 	Type    string
 	NotNull bool
+	// Default is the default expression, or empty.
+	Default string
 }
 
 // SQL is the quoted name.

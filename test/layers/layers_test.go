@@ -57,6 +57,7 @@ var places = map[string]place{
 
 	"internal/pgstore":        {1, none},
 	"internal/publish":        {1, none},
+	"internal/relay/debezium": {1, none},
 	"internal/relay/pgoutput": {1, none},
 	"internal/relayspec":      {1, none},
 	"internal/secret":         {1, none},
