@@ -50,9 +50,10 @@ type Admin struct {
 // NewAdmin checks the connection's settings and Secrets. It connects on first use.
 func NewAdmin(c *delivery.KafkaConnection, clientID string, more ...kgo.Opt) (*Admin, error) {
 	// The caller comes back by itself, and an error now names its cause, which a timeout does not.
-	options := []kgo.Opt{kgo.RequestRetries(3), kgo.RetryBackoffFn(func(try int) time.Duration {
-		return time.Duration(try) * 100 * time.Millisecond
-	})}
+	options := []kgo.Opt{
+		kgo.RequestRetries(3), kgo.RequestTimeoutOverhead(readTimeout),
+		kgo.RetryBackoffFn(func(try int) time.Duration { return time.Duration(try) * 100 * time.Millisecond }),
+	}
 	client, err := NewClient(c, clientID, append(options, more...)...)
 	if err != nil {
 		return nil, err
@@ -113,7 +114,7 @@ func (a *Admin) currentWitness(ctx context.Context) (*witness, error) {
 		return w, nil
 	}
 
-	listCtx, cancel := context.WithTimeout(ctx, 2*readTimeout)
+	listCtx, cancel := context.WithTimeout(ctx, 3*readTimeout)
 	defer cancel()
 	meta, err := metadataRequest(nil).RequestWith(listCtx, a.client)
 	if err != nil {
@@ -123,7 +124,7 @@ func (a *Admin) currentWitness(ctx context.Context) (*witness, error) {
 	slices.SortFunc(brokers, func(x, y kmsg.MetadataResponseBroker) int { return cmp.Compare(x.NodeID, y.NodeID) })
 	next := max(0, slices.IndexFunc(brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID > shunned }))
 	err = errors.New("the cluster lists no broker")
-	for i := range min(witnessTries, len(brokers)) {
+	for i := range brokers {
 		id := brokers[(next+i)%len(brokers)].NodeID
 		var versions *kversion.Versions
 		if versions, err = a.versionsOf(ctx, id); err == nil {
@@ -131,6 +132,9 @@ func (a *Admin) currentWitness(ctx context.Context) (*witness, error) {
 			defer a.mu.Unlock()
 			a.witness = cmp.Or(a.witness, &witness{id: id, versions: versions})
 			return a.witness, nil
+		}
+		if ctx.Err() != nil {
+			break
 		}
 		a.shun(id)
 	}
@@ -157,6 +161,8 @@ func (a *Admin) versionsOf(ctx context.Context, id int32) (*kversion.Versions, e
 
 // Cluster reads the cluster's identity and members.
 func (a *Admin) Cluster(ctx context.Context) (topology.Cluster, error) {
+	// Readings bypass the client's own metadata, by which it finds brokers and routes writes.
+	defer a.client.ForceMetadataRefresh()
 	var cluster topology.Cluster
 	err := a.withWitness(ctx, func(w *witness) error {
 		meta, err := metadataRequest(nil).RequestWith(ctx, a.broker(w.id))

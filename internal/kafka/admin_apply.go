@@ -14,9 +14,14 @@ import (
 	"github.com/waybill-operator/waybill/internal/topology"
 )
 
-// settleLimit is how long Apply waits for the cluster to show its writes. After that, the next
-// reading says what is there.
-const settleLimit = 10 * time.Second
+const (
+	// settleLimit is how long Apply waits for the cluster to show its writes. After that, the next
+	// reading says what is there.
+	settleLimit = 10 * time.Second
+	// settleSample is how many writes are polled until they show, before all are checked. Polling
+	// a thousand would slow the very brokers that are carrying them out.
+	settleSample = 32
+)
 
 // write is one op, which the jobs of several policies may share, and its outcome.
 type write struct {
@@ -112,30 +117,41 @@ func (a *Admin) settle(ctx context.Context, writes []*write) {
 		}
 		return w.err != nil || w.needless
 	})
-	deadline := time.Now().Add(settleLimit)
-	for pause := 5 * time.Millisecond; len(pending) > 0; pause = min(pause*3/2, 200*time.Millisecond) {
-		topics := make([]string, len(pending))
-		for i, w := range pending {
-			topics[i] = w.topic()
-		}
-		r, err := a.readTopics(ctx, topics)
+	deadline, pause := time.Now().Add(settleLimit), 5*time.Millisecond
+	for sample := settleSample; len(pending) > 0 && time.Now().Before(deadline); {
+		sample = min(sample, len(pending))
+		late, err := a.unsettled(ctx, pending[:sample])
 		if err != nil {
 			return
 		}
-		r.readEnds(ctx, topics)
-		pending = slices.DeleteFunc(pending, func(w *write) bool {
-			t := r.Topics[w.topic()]
-			return denied(t.Err) || w.op.ShownBy(t) && !opening(t, r.silent)
-		})
-		if len(pending) == 0 || time.Now().After(deadline) {
-			return
+		if pending = append(late, pending[sample:]...); len(late) == 0 {
+			sample = len(pending)
+			continue
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(pause):
 		}
+		sample, pause = settleSample, min(pause*3/2, 100*time.Millisecond)
 	}
+}
+
+// unsettled returns the writes that a reading would not yet show.
+func (a *Admin) unsettled(ctx context.Context, writes []*write) ([]*write, error) {
+	topics := make([]string, len(writes))
+	for i, w := range writes {
+		topics[i] = w.topic()
+	}
+	r, err := a.readTopics(ctx, topics)
+	if err != nil {
+		return nil, err
+	}
+	r.readEnds(ctx, topics)
+	return slices.DeleteFunc(slices.Clone(writes), func(w *write) bool {
+		t := r.Topics[w.topic()]
+		return denied(t.Err) || w.op.ShownBy(t) && !opening(t, r.silent)
+	}), nil
 }
 
 // opening reports whether a live leader has yet to take up one of the topic's partitions.

@@ -230,8 +230,8 @@ func testFailingBrokers(t *testing.T, cluster *sandbox.Kafka) {
 
 	// Broker 1 is also the one that the Admin has been asking.
 	require.NoError(t, cluster.Nodes[0].Stop())
-	m.awaitVerdict(p, policy.Storage, "^AtRisk .* 2 of 3 are in sync; bring broker 1 back in sync")
-	m.awaitVerdict(single, policy.Storage, "^Unknown 1 of 3 partitions .* have no leader; bring back broker 1")
+	m.awaitVerdict(p, policy.Storage, "^AtRisk .* 2 of 3 in sync at worst; bring broker 1 back in sync")
+	m.awaitVerdict(single, policy.Storage, "^Unknown .* has no leader for 1 of 3 partitions; bring back broker 1")
 	status, err := m.admin.Cluster(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, []any{3, 2, []string{"broker 1 is offline"}}, []any{status.Nodes, status.NodesOnline, status.Alarms})
@@ -243,5 +243,5 @@ func testFailingBrokers(t *testing.T, cluster *sandbox.Kafka) {
 			require.NoError(t, node.Kill())
 		}
 	}
-	m.awaitVerdict(p, policy.Storage, "^Unknown ")
+	m.awaitVerdict(p, policy.Storage, "^Unknown the controller does not answer")
 }

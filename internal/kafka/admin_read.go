@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
@@ -194,10 +195,12 @@ func (r *reading) readConfigs(ctx context.Context) error {
 	return nil
 }
 
-// readMoves marks the replicas that are being reassigned. Only the controller can answer, so this
-// also shows that the witness is in touch with it: one that is cut off serves old metadata for ever.
+// readMoves marks the replicas that are being reassigned, which only the controller knows.
 func (r *reading) readMoves(ctx context.Context) {
 	moves, err := r.listMoves(ctx)
+	if err == nil {
+		err = r.checkQuorum(ctx)
+	}
 	if err != nil {
 		if !denied(err) {
 			r.shun(r.via.id)
@@ -219,6 +222,29 @@ func (r *reading) readMoves(ctx context.Context) {
 			}
 		}
 	}
+}
+
+// checkQuorum fails unless the witness reaches a controller that still leads. A broker without
+// one serves its last metadata for ever, and a deposed controller goes on answering other reads.
+func (r *reading) checkQuorum(ctx context.Context) error {
+	if !r.via.speaks(kmsg.DescribeQuorum, 0) {
+		return nil
+	}
+	req := kmsg.NewPtrDescribeQuorumRequest()
+	req.Topics = []kmsg.DescribeQuorumRequestTopic{{
+		Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{}},
+	}}
+	resp, err := req.RequestWith(ctx, r.broker(r.via.id))
+	if err != nil {
+		return err
+	}
+	err = kerr.ErrorForCode(resp.ErrorCode)
+	for _, t := range resp.Topics {
+		for _, p := range t.Partitions {
+			err = cmp.Or(err, kerr.ErrorForCode(p.ErrorCode))
+		}
+	}
+	return err
 }
 
 func (r *reading) listMoves(ctx context.Context) ([]kmsg.ListPartitionReassignmentsResponseTopic, error) {

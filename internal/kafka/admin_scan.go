@@ -1,11 +1,12 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/waybill-operator/waybill/internal/topology"
@@ -183,18 +184,44 @@ func (r *reading) advanceScans(ctx context.Context, wanted []stretch) {
 	}
 }
 
+// extend takes in the batches of a fetch. It reads their headers alone: the manager has no
+// business with payloads, and a small batch can decompress to more memory than it has.
 func (s scan) extend(answer *kmsg.FetchResponseTopicPartition) scan {
-	opts := kgo.ProcessFetchPartitionOpts{Offset: s.next, IsolationLevel: kgo.ReadCommitted()}
-	got, next := kgo.ProcessFetchPartition(opts, answer, kgo.DefaultDecompressor(), nil)
-	if got.Err != nil {
+	const (
+		lengthPrefix  = 12 // the first offset and the length, which the length leaves out
+		transactional = 0x10
+		marker        = 0x20
+	)
+	if answer.ErrorCode != 0 {
 		return s
 	}
-	if s.messages == 0 {
-		s.first = next
-		if len(got.Records) > 0 {
-			s.first = got.Records[0].Offset
+	aborts := answer.AbortedTransactions
+	slices.SortFunc(aborts, func(x, y kmsg.FetchResponseTopicPartitionAbortedTransaction) int {
+		return cmp.Compare(x.FirstOffset, y.FirstOffset)
+	})
+	aborting := map[int64]bool{}
+	var batch kmsg.RecordBatch
+	// The last batch of a fetch may be cut short.
+	for rest := answer.RecordBatches; batch.ReadFrom(rest) == nil && batch.Magic == 2; rest = rest[lengthPrefix+int(batch.Length):] {
+		begin, end := max(s.next, batch.FirstOffset), batch.FirstOffset+int64(batch.LastOffsetDelta)+1
+		for ; len(aborts) > 0 && aborts[0].FirstOffset < end; aborts = aborts[1:] {
+			aborting[aborts[0].ProducerID] = true
 		}
+		var messages int64
+		if batch.Attributes&marker != 0 {
+			delete(aborting, batch.ProducerID)
+		} else if batch.Attributes&transactional == 0 || !aborting[batch.ProducerID] {
+			messages = min(int64(batch.NumRecords), end-begin)
+		}
+		if end <= begin {
+			continue
+		}
+		if s.messages == 0 {
+			if s.first = end; messages > 0 {
+				s.first = begin
+			}
+		}
+		s.next, s.messages = end, s.messages+max(0, messages)
 	}
-	s.next, s.messages = next, s.messages+int64(len(got.Records))
 	return s
 }

@@ -55,7 +55,7 @@ func (a *kafkaAudit) auditLiveness(hop Hop, t *topology.TopicState) {
 	switch {
 	case offline > 0:
 		a.add(hop, Unknown, ReasonPartitionOffline, "bring back "+brokerList(absentReplicas(t)),
-			"%d of %s of topic %s have no leader", offline, topology.Counted(len(t.Partitions), "partition"), t.Name)
+			"topic %s has no leader for %s", t.Name, partitionsOf(t, offline))
 	case t.OffsetsErr() != nil:
 		a.unread(hop, ReasonTopicUnread, topicObject(t), t.OffsetsErr())
 	case t.MovesErr != nil && !isDenied(t.MovesErr):
@@ -104,13 +104,16 @@ func (a *kafkaAudit) auditCopies(hop Hop, t *topology.TopicState, floors topolog
 			consequence = fmt.Sprintf(", and writes are refused below %d", effective)
 		}
 		a.add(hop, AtRisk, ReasonReplicasOutOfSync, "bring "+brokerList(absentReplicas(t))+" back in sync",
-			"%d of %s of topic %s lack replicas: as few as %d of %d are in sync%s",
-			behind, topology.Counted(len(t.Partitions), "partition"), t.Name, t.InSync(), replicas, consequence)
+			"topic %s lacks replicas on %s: %d of %d in sync at worst%s", t.Name, partitionsOf(t, behind), t.InSync(), replicas, consequence)
 	}
 	if crowded := a.inOneRack(t); crowded > 0 {
 		a.add(hop, AtRisk, ReasonOneRack, "reassign them across racks",
-			"%d of %s of topic %s have every replica in one rack", crowded, topology.Counted(len(t.Partitions), "partition"), t.Name)
+			"topic %s has every replica in one rack for %s", t.Name, partitionsOf(t, crowded))
 	}
+}
+
+func partitionsOf(t *topology.TopicState, some int) string {
+	return fmt.Sprintf("%d of %s", some, topology.Counted(len(t.Partitions), "partition"))
 }
 
 // inOneRack counts the replicated partitions that use one rack of a cluster that has several.
