@@ -64,7 +64,7 @@ func TestAdminServesManyPoliciesInAFewRequestsAndThenWritesNothing(t *testing.T)
 	counts := m.requests.take()
 	delete(counts, "ApiVersions") // one for each new connection
 	assert.Subset(t, []string{
-		"Metadata", "DescribeCluster", "DescribeConfigs", "ListPartitionReassignments", "ListOffsets",
+		"Metadata", "DescribeCluster", "DescribeQuorum", "DescribeConfigs", "ListPartitionReassignments", "ListOffsets",
 		"FindCoordinator", "DescribeGroups", "ConsumerGroupDescribe", "OffsetFetch",
 	}, slices.Collect(maps.Keys(counts)))
 	for kind, count := range counts {
