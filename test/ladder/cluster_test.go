@@ -25,6 +25,8 @@ func TestTheAuditFollowsAClusterThatGrowsAndFails(t *testing.T) {
 		require.NoError(t, err)
 	}
 
+	// A node takes connections a moment before it counts as running.
+	f.poll(func(c *assert.CollectT, live *topology.RabbitSnapshot) { assert.Equal(c, 2, live.Cluster.NodesOnline) })
 	f.policy.Durability.Replicas = 3
 	plan := f.plan()
 	assert.Equal(t, topology.ReasonClusterTooSmall, plan.Blocked.Reason)
@@ -35,7 +37,8 @@ func TestTheAuditFollowsAClusterThatGrowsAndFails(t *testing.T) {
 	f.converge().publish("orders", "order.placed", 0, 3)
 	f.policy.Durability.Replicas = 2
 	f.shows(policy.Storage, policy.AtRisk, "queue q has 1 member, and 2 are declared")
-	f.converge().comesToShow(policy.Storage, policy.Verified, "quorum queue, 2 of 2 members online")
+	assert.Len(t, f.apply(f.plan().Changes), 2)
+	f.comesToShow(policy.Storage, policy.Verified, "quorum queue, 2 of 2 members online")
 	assert.Equal(t, upTo(3), f.takeIDs("q"))
 
 	ctl("set_vm_memory_high_watermark", "absolute", "1MB")
