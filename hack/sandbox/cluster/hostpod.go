@@ -42,7 +42,7 @@ type hostPod struct {
 func startHostPod(ctx context.Context, host *HostPods, spec pod, ip, dir string) *hostPod {
 	p := &hostPod{
 		pod: spec, container: spec.Spec.Containers[0], host: host, ip: ip, dir: dir, created: time.Now(),
-		process: &sandbox.Process{Name: spec.Metadata.Name, Dir: dir, LogFile: filepath.Join(dir, "log")},
+		process: &sandbox.Process{Name: spec.Metadata.Name, Dir: dir, LogFile: filepath.Join(dir, "output", "0.log")},
 	}
 	var paths []string
 	for _, mount := range p.container.VolumeMounts {
@@ -143,7 +143,7 @@ func (p *hostPod) secret(ctx context.Context, name string) (map[string][]byte, e
 }
 
 func (p *hostPod) writeVolumes(ctx context.Context) error {
-	if err := os.MkdirAll(p.dir, 0o700); err != nil {
+	if err := os.MkdirAll(filepath.Dir(p.process.LogFile), 0o700); err != nil {
 		return err
 	}
 	for _, mount := range p.container.VolumeMounts {

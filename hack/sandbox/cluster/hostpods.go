@@ -110,7 +110,7 @@ func (h *HostPods) sync(ctx context.Context) error {
 		uid := item.Metadata.UID
 		if present[uid] = h.pods[uid]; present[uid] == nil {
 			h.lastIP = h.lastIP.Next()
-			dir := filepath.Join(h.plane.dir, "pods", item.Metadata.Namespace+"_"+item.Metadata.Name)
+			dir := filepath.Join(h.plane.dir, podLogs, item.Metadata.Namespace+"_"+item.Metadata.Name+"_"+uid)
 			present[uid] = startHostPod(ctx, h, item, h.lastIP.String(), dir)
 		}
 	}

@@ -153,7 +153,7 @@ volumePluginDir: %q
 resolvConf: ""
 clusterDNS: [%s]
 clusterDomain: cluster.local
-`, socket, cgroup, filepath.Join(c.dir, "pod-logs"), filepath.Join(c.dir, "volume-plugins"), NodeIP),
+`, socket, cgroup, filepath.Join(c.dir, podLogs), filepath.Join(c.dir, "volume-plugins"), NodeIP),
 
 		"Corefile": fmt.Sprintf(`.:53 {
   bind %s

@@ -53,6 +53,11 @@ func (s *Sandbox) KillPod(ctx context.Context, namespace, name string) error {
 	return s.call(ctx, http.MethodPost, "/kill-pod/"+namespace+"/"+name, nil, nil)
 }
 
+// PodLog returns what a pod has printed. Unlike `kubectl logs`, it works without root too.
+func (s *Sandbox) PodLog(namespace, name string) (string, error) {
+	return cluster.PodLog(s.kubernetesDir(), namespace, name)
+}
+
 // Enter puts the sandbox's addresses and programs into this process's environment, and moves the
 // calling goroutine into the sandbox's network. Processes that it starts then reach the servers.
 func (s *Sandbox) Enter(ctx context.Context) error {
