@@ -182,7 +182,7 @@ func (w *walSource) follow(ctx context.Context, until pglogrepl.LSN) error {
 			return errWALChanged
 		}
 		if from := w.feed.safePosition(); !w.streamOnly && slot.worthCatchingUp(from) {
-			err = w.catchUp(ctx, min(from+catchUpChunk, slot.end))
+			err = w.catchUp(ctx, min(from+catchUpChunk, slot.end, until))
 		} else {
 			err = w.readStream(ctx, until)
 		}

@@ -97,6 +97,11 @@ func (w *walSource) readStream(ctx context.Context, until pglogrepl.LSN) error {
 			}
 			return fmt.Errorf("read replication slot %s: %w", w.slot, err)
 		}
+		if w.decoder.inTransaction && w.decoder.begin.CommitLSN >= until {
+			w.decoder.inTransaction = false
+			w.feed.reach(until)
+			break
+		}
 	}
 	// The rest may take long to settle, and nobody would keep the stream alive meanwhile.
 	cancel(nil)
