@@ -38,6 +38,7 @@ const (
 // Defaults of Options.
 const (
 	DefaultAuditInterval = 15 * time.Second
+	DefaultDrainTimeout  = 2 * time.Minute
 	DefaultBrokerTimeout = 20 * time.Second
 )
 
@@ -51,6 +52,8 @@ type Options struct {
 	AuditInterval time.Duration
 	// BrokerTimeout bounds one reading.
 	BrokerTimeout time.Duration
+	// DrainTimeout is how long a deleted relay in WAL mode has to send what its slot holds.
+	DrainTimeout time.Duration
 	// Image is what relays and dispatchers run.
 	Image child.Image
 	// Metrics receives the audit's metrics.
@@ -75,6 +78,7 @@ func NewManager(config *rest.Config, options Options) (ctrl.Manager, error) {
 	if options.openBroker == nil {
 		options.openBroker = openBroker
 	}
+	options.DrainTimeout = cmp.Or(options.DrainTimeout, DefaultDrainTimeout)
 	managerOptions, err := withClients(options.Manager, options.Namespaces)
 	if err != nil {
 		return nil, err

@@ -22,8 +22,6 @@ const (
 	// finalizerSlot keeps a deleted relay in WAL mode running while it drains: a slot that nobody
 	// reads fills the database's disk, and one dropped too early loses rows.
 	finalizerSlot = "waybill.dev/replication-slot"
-	// drainIntervals is how many audit intervals it has for that, two minutes by default.
-	drainIntervals = 8
 
 	eventSlotDropped = "SlotDropped"
 	eventSlotKept    = "SlotKept"
@@ -51,7 +49,7 @@ func (r *OutboxRelayReconciler) retireSlot(ctx context.Context, resource *v1alph
 		return ctrl.Result{}, nil
 	}
 	d, err := r.drain(ctx, resource)
-	overdue := time.Since(resource.DeletionTimestamp.Time) > drainIntervals*r.options.AuditInterval
+	overdue := time.Since(resource.DeletionTimestamp.Time) > r.options.DrainTimeout
 	switch {
 	case err != nil && !overdue:
 		return ctrl.Result{}, err

@@ -76,6 +76,8 @@ func diagnose(err error) (reason, cause string) {
 		return topology.ReasonPermissionDenied, code.Message + ": give the connection's user the ACL for it (see docs/kafka.md)"
 	case errors.Is(err, kerr.SaslAuthenticationFailed):
 		return topology.ReasonAuthenticationFailed, "Kafka refused the login: check the user name, the Secret and sasl.mechanism"
+	case errors.Is(err, errNoToken):
+		return topology.ReasonAuthenticationFailed, said
 	case isAny(err, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState):
 		return topology.ReasonAuthenticationFailed, "the listener does not offer this SASL mechanism: check sasl.mechanism and the port"
 	case errors.Is(err, kerr.InvalidReplicationFactor):

@@ -19,6 +19,8 @@ import (
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
+var errNoToken = errors.New("the token endpoint gave no token")
+
 // mechanism reads the Secret once, so that a missing key is named before any dial.
 func mechanism(s *delivery.SASL, trust *delivery.TLS) (sasl.Mechanism, error) {
 	switch s.Mechanism {
@@ -89,8 +91,8 @@ func bearerToken(ctx context.Context, s *delivery.SASL, trust *delivery.TLS) (oa
 	token, err := grant.Token(context.WithValue(ctx, oauth2.HTTPClient, client))
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
 		// The library's text quotes the response body, which does not belong in a status.
-		return oauth.Auth{}, fmt.Errorf("the token endpoint answered %d: check tokenURL, and clientId and clientSecret in %s",
-			refusal.Response.StatusCode, s.Secret)
+		return oauth.Auth{}, fmt.Errorf("%w (status %d): check tokenURL, and clientId and clientSecret in %s",
+			errNoToken, refusal.Response.StatusCode, s.Secret)
 	}
 	if err != nil {
 		return oauth.Auth{}, fmt.Errorf("ask for an OAuth token: %w", err)

@@ -3,11 +3,14 @@ package rabbitmq
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
 	"net/url"
 	"strconv"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -84,30 +87,53 @@ func dialThrough(ctx context.Context, c *delivery.RabbitMQConnection, name strin
 	if endpoint.Username == "" {
 		config.SASL = []amqp.Authentication{&amqp.ExternalAuth{}}
 	}
-	if config.TLSClientConfig, err = secret.TLSConfig(c.TLS); err != nil {
+	trust, err := secret.TLSConfig(c.TLS)
+	if err != nil {
 		return nil, err
 	}
+	scheme, address, _ := strings.Cut(endpoint.Address, "://")
+	var dialer interface {
+		DialContext(ctx context.Context, network, address string) (net.Conn, error)
+	} = &net.Dialer{}
+	if scheme == "amqps" {
+		dialer = &tls.Dialer{Config: trust}
+	}
 
-	// The handshake takes no context, so closing the socket is what interrupts it.
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	keepSocket := func() bool { return true }
-	config.Dial = func(network, address string) (net.Conn, error) {
-		socket, err := new(net.Dialer).DialContext(ctx, network, address)
-		if err != nil {
-			return nil, err
-		}
-		keepSocket = context.AfterFunc(ctx, func() { _ = socket.Close() })
-		return wrap(socket), nil
+	opened, err := dialer.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, explainDial(err, endpoint)
 	}
-	conn, err := amqp.DialConfig(endpoint.Address, config)
+	// The AMQP handshake takes no context, so closing the socket is what interrupts it.
+	keepSocket := context.AfterFunc(ctx, func() { _ = opened.Close() })
+	socket := &alertingSocket{Conn: opened}
+	config.Dial = func(string, string) (net.Conn, error) { return socket, nil }
+	conn, err := amqp.DialConfig("amqp://"+address, config)
 	if !keepSocket() {
 		err = ctx.Err()
+	} else if alert := socket.alert.Load(); alert != nil {
+		err = alert
 	}
 	if err != nil {
 		return nil, explainDial(err, endpoint)
 	}
 	return conn, nil
+}
+
+// alertingSocket remembers a TLS alert. Under TLS 1.3 the refusal of a client certificate comes
+// with the first read, and the AMQP client reports it as a closed connection.
+type alertingSocket struct {
+	net.Conn
+	alert atomic.Pointer[net.OpError]
+}
+
+func (s *alertingSocket) Read(p []byte) (int, error) {
+	n, err := s.Conn.Read(p)
+	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "remote error" {
+		s.alert.Store(failure)
+	}
+	return n, err
 }
 
 func explainDial(err error, endpoint Endpoint) error {
