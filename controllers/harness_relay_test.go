@@ -86,7 +86,8 @@ func waitQueueDepth(t *testing.T, v *testenv.VHost, queue string, atLeast int) {
 	channel := v.Channel(t)
 	testenv.WaitFor(t, fmt.Sprintf("%d messages in %s", atLeast, queue), func() bool {
 		state, err := channel.QueueDeclarePassive(queue, true, false, false, false, nil)
-		return assert.NoError(t, err) && state.Messages >= atLeast
+		require.NoError(t, err)
+		return state.Messages >= atLeast
 	})
 }
 

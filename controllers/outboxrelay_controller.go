@@ -139,7 +139,7 @@ func (r *OutboxRelayReconciler) saveRelayStatus(ctx context.Context, resource *v
 	// Every relay starts with no pod, and every new config takes a moment to load.
 	routine := []string{v1alpha1.ReasonProgressing}
 	if previous.LastAuditTime == nil {
-		routine = append(routine, v1alpha1.ReasonNoPodAnswers)
+		routine = append(routine, v1alpha1.ReasonNoPodAnswers, policy.ReasonNotRead)
 	}
 	switch {
 	case slices.Contains(routine, ready.Reason):

@@ -70,7 +70,6 @@ func TestEachFaultOfARelayIsNamedAndMendsItself(t *testing.T) {
 		assert.Equal(c, v1alpha1.OutboxStatus{Backlog: "300+", OldestRowAge: "2h", Parked: "0"}, s.Outbox)
 	})
 	assert.False(t, h.Exists("orders-relay", &policyv1.PodDisruptionBudget{}))
-	t.Log(h.Kube.Kubectl(t, "-n", h.Namespace, "describe", "obr", "orders"))
 }
 
 func TestPoliciesAppliedWithARelayAllGetItsBacklog(t *testing.T) {
@@ -89,6 +88,7 @@ func TestPoliciesAppliedWithARelayAllGetItsBacklog(t *testing.T) {
 	h.WaitRelay("orders", func(c *assert.CollectT, s v1alpha1.OutboxRelayStatus) { assert.Equal(c, "50+", s.Outbox.Parked) })
 
 	h.EditPolicy("late", func(p *v1alpha1.DeliveryPolicy) { p.Spec.Durability.Replicas = 1 })
+	h.WaitReady("late")
 	waitQueueDepth(t, v, "prompt", 50)
 	waitQueueDepth(t, v, "late", 50)
 	h.WaitBoundary("late", policy.Publish, policy.Verified)
@@ -133,6 +133,7 @@ func TestManagerAndRelayFollowARotatedPassword(t *testing.T) {
 	h.Connect("rabbitmq", spec)
 	db.Exec(t, outboxTable)
 	h.CreatePolicy("stock", boundQueue, "stock", 1)
+	h.WaitReady("stock")
 	h.CreateRelay("orders", "table: outbox", toOrders)
 	insertRows(t, db, "order.placed", 100)
 	waitQueueDepth(t, v, "stock", 100)
