@@ -38,7 +38,7 @@ type doneBatch struct {
 
 // runEngine moves rows until stopping ends and the work in hand is done, or ctx ends.
 func (r *Relay) runEngine(ctx, stopping context.Context, s *Session, mode mode) error {
-	publisher, err := publisherFor(s)
+	publisher, err := r.connect(s)
 	if err != nil {
 		return err
 	}

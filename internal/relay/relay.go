@@ -50,6 +50,8 @@ type Relay struct {
 	log    *slog.Logger
 	timing timing
 	state  *state
+	// connect makes a session's publisher.
+	connect func(*Session) (brokerLink, error)
 
 	// config is the latest valid one, and rerouted tells the engine of a change to it.
 	config   atomic.Pointer[relayspec.Config]
@@ -68,7 +70,10 @@ func New(path string, log *slog.Logger) (*Relay, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	r := &Relay{path: path, log: log, timing: defaultTiming, state: newState(log), rerouted: make(chan struct{}, 1), applied: file, seen: file}
+	r := &Relay{
+		path: path, log: log, timing: defaultTiming, state: newState(log), connect: publisherFor,
+		rerouted: make(chan struct{}, 1), applied: file, seen: file,
+	}
 	r.config.Store(&config)
 	r.state.configure(&config)
 	return r, nil
