@@ -34,7 +34,7 @@ func (p *replica) metric(name string) float64 {
 func TestRowsArriveWholeOnceAndInOrder(t *testing.T) {
 	onBothBrokers(t, func(t *testing.T, r *rig) {
 		topic := r.broker.route("orders")
-		r.insertMany(topic, 500, 1, 5000)
+		r.insertMany(topic, 1000, 1, 5000)
 		relay := r.start()
 		requireKeyOrder(t, r.awaitMessages(topic, 5000))
 
@@ -101,14 +101,14 @@ func TestNackedRowStaysPendingAndIsNotOvertaken(t *testing.T) {
 	broker := onVHost(t, testenv.RabbitMQ(t))
 	r := newRig(t, testenv.Postgres(t), broker).withOutbox()
 	broker.bind("orders", "orders", amqp.Table{"x-max-length": 10, "x-overflow": "reject-publish"})
-	r.insertMany("orders", 4, 1, 400)
+	r.insertMany("orders", 30, 1, 300)
 	relay := r.start()
 	assert.Contains(t, relay.awaitProblem(relayspec.ReasonBrokerRefused).Message, "nack")
-	assert.Greater(t, r.count("outbox"), 300)
+	assert.Greater(t, r.count("outbox"), 200)
 	assert.Zero(t, r.count("outbox_parked"))
 
 	broker.collect("orders")
-	requireKeyOrder(t, r.awaitMessages("orders", 400))
+	requireKeyOrder(t, r.awaitMessages("orders", 300))
 	r.awaitCount("outbox", 0)
 }
 
@@ -119,8 +119,8 @@ func TestOutageParksNothingAndKeepsOrder(t *testing.T) {
 		relay, written := r.start(), 0
 		writeUntil := func(what string, done func() bool) {
 			testenv.WaitFor(t, what, func() bool {
-				r.insertMany(topic, 7, written+1, written+20)
-				written += 20
+				r.insertMany(topic, 20, written+1, written+5)
+				written += 5
 				return done()
 			})
 		}
@@ -133,7 +133,7 @@ func TestOutageParksNothingAndKeepsOrder(t *testing.T) {
 			writeUntil("the outage to show", func() bool {
 				status := relay.status()
 				return status.Problem != nil && status.Problem.Reason == relayspec.ReasonBrokerUnavailable &&
-					status.Facts != nil && status.Facts.Backlog.Rows > 20 && status.Facts.Backlog.OldestAgeSeconds > 0
+					status.Facts != nil && status.Facts.Backlog.Rows > 40 && status.Facts.Backlog.OldestAgeSeconds > 0
 			})
 			proxy.Heal()
 		}

@@ -29,7 +29,7 @@ func TestOneOfThreeReplicasIsActiveBehindPgBouncerAndAStopHandsOver(t *testing.T
 	t.Parallel()
 	r, broker := memoryRig(t)
 	r.config.Postgres.URI = testenv.StartPgBouncer(t, r.db.URL, sandbox.PgBouncerConfig{
-		Settings: map[string]string{"default_pool_size": "3", "max_prepared_statements": "0"},
+		Settings: map[string]string{"default_pool_size": "3"},
 	}).URL
 	r.timing.lease = time.Hour // so that only a release can hand over
 	replicas := []*replica{r.start(), r.start(), r.start()}

@@ -90,12 +90,12 @@ func TestHeldRouteGivesTheBacklogToEverySubscriber(t *testing.T) {
 	r := newRig(t, testenv.Postgres(t), broker).withOutbox()
 	r.config.RetryParked, r.config.Routes = relayspec.Duration(time.Hour), &relayspec.Routes{Held: []string{"order.*"}, Revision: "one of two"}
 	broker.bind("inventory", "order.placed", nil)
-	r.insertMany("order.placed", 10, 1, 3000)
+	r.insertMany("order.placed", 500, 1, 3000)
 	r.insert(broker.route("user.created"), "k1", 1)
 	relay := r.start()
 	r.awaitMessages("user.created", 1)
 	r.awaitCount("outbox", 0)
-	assert.Equal(t, 10, r.count("outbox_parked WHERE reason = 'RouteHeld'"))
+	assert.Equal(t, 500, r.count("outbox_parked WHERE reason = 'RouteHeld'"))
 	epoch := relay.status().Epoch
 
 	broker.bind("billing", "order.#", nil)
