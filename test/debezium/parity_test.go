@@ -46,7 +46,7 @@ var layouts = []layout{
 	{name: "defaults", id: "text", key: "integer NOT NULL DEFAULT 7", payload: `json DEFAULT '{"a": "it''s"}'`, rows: []string{
 		`1, ' {"a" : 1,  "a": 2} '`, `2, NULL`,
 	}, differs: map[string][2]string{
-		"String 1": {`{"a": "it''s"}`, null}, "JSON 1": {`"{\"a\": \"it''s\"}"`, "null"}, "JSONWithSchema 1": {`"payload":"{\"a\": \"it''s\"}"}`, `"payload":null}`},
+		"String 1": {`{"a": "it's"}`, null}, "JSON 1": {`"{\"a\": \"it's\"}"`, "null"}, "JSONWithSchema 1": {`"payload":"{\"a\": \"it's\"}"}`, `"payload":null}`},
 	}},
 	{name: "functions", id: "text", key: "text DEFAULT md5(random()::text)", payload: "jsonb DEFAULT jsonb_build_object()", rows: []string{`DEFAULT, DEFAULT`}},
 }

@@ -88,7 +88,7 @@ func (t connectType) defaultOf(expression string) (encoded []byte, declared bool
 	case t.schema == "bytes":
 		return nil, false
 	case quoted != nil:
-		value = quoted[1]
+		value = strings.ReplaceAll(quoted[1], "''", "'")
 	case functionDefault.MatchString(expression):
 		value = t.placeholder
 	case !numberDefault.MatchString(expression):
