@@ -93,17 +93,21 @@ func (q *queue) take(ctx context.Context) []ticket {
 // sees what is wrong with it before any of them repairs it.
 func (q *queue) pick(edited bool) (batch []ticket) {
 	topics := map[string]bool{}
-	q.waiting = slices.DeleteFunc(q.waiting, func(t ticket) bool {
-		if q.held[t.policy] || !topics[t.topic] && (t.edited != edited || q.topics[t.topic] || len(batch) >= maxBatch) {
-			return false
-		}
-		if t.topic != "" {
-			topics[t.topic], q.topics[t.topic] = true, true
-		}
-		delete(q.queued, t.policy)
-		q.held[t.policy], batch = true, append(batch, t)
-		return true
-	})
+	takeEach := func(wanted func(ticket) bool) {
+		q.waiting = slices.DeleteFunc(q.waiting, func(t ticket) bool {
+			if q.held[t.policy] || !wanted(t) {
+				return false
+			}
+			if t.topic != "" {
+				topics[t.topic], q.topics[t.topic] = true, true
+			}
+			delete(q.queued, t.policy)
+			q.held[t.policy], batch = true, append(batch, t)
+			return true
+		})
+	}
+	takeEach(func(t ticket) bool { return t.edited == edited && !q.topics[t.topic] && len(batch) < maxBatch })
+	takeEach(func(t ticket) bool { return topics[t.topic] })
 	return batch
 }
 

@@ -6,6 +6,7 @@ import (
 
 // DeliveryPolicyStatus is the last audit. It is written when it changes, and otherwise every ten
 // minutes, so counts in it are rounded. Metrics have the exact ones.
+// +structType=atomic
 type DeliveryPolicyStatus struct {
 	// AppliedGeneration is the last generation of the spec that was in place on the broker.
 	// Whatever differs from it afterwards is drift.
