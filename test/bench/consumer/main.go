@@ -19,6 +19,7 @@ import (
 
 	"github.com/waybill-operator/waybill/test/bench/report"
 	"github.com/waybill-operator/waybill/test/subscription"
+	"github.com/waybill-operator/waybill/test/testenv/example"
 )
 
 const (
@@ -71,19 +72,24 @@ func main() {
 	if *small {
 		o.rounds, o.shrink = 1, 10
 	}
-	slog.SetDefault(slog.New(slog.NewTextHandler(io.Discard, nil)))
+	slog.SetDefault(slog.New(slog.NewJSONHandler(io.Discard, nil)))
 
-	if !scoped("benchmark", func(t testing.TB) {
-		if *profile != "" {
-			file, err := os.Create(*profile)
-			require.NoError(t, err)
-			require.NoError(t, pprof.StartCPUProfile(file))
-			t.Cleanup(pprof.StopCPUProfile)
-		}
-		measure(t, o)
-	}) {
-		os.Exit(1)
+	t := example.Begin("benchmark")
+	defer t.End()
+	if *profile != "" {
+		file, err := os.Create(*profile)
+		require.NoError(t, err)
+		require.NoError(t, pprof.StartCPUProfile(file))
+		defer pprof.StopCPUProfile()
 	}
+	require.NoError(t, measure(o).Write())
+}
+
+// inScope removes what a run has made as soon as it is over.
+func inScope(name string, run func(testing.TB) float64) float64 {
+	t := example.Begin(name)
+	defer t.End()
+	return run(t)
 }
 
 func choose(name, chosen, known string) []string {
@@ -97,12 +103,12 @@ func choose(name, chosen, known string) []string {
 	return names
 }
 
-func measure(t testing.TB, o options) {
+func measure(o options) *report.Report {
 	r := report.New("consumer")
 	found := map[string][]float64{}
 	for _, name := range o.brokers {
 		broker := subscription.Broker(name)
-		rates := measureRates(t, o, broker)
+		rates := measureRates(o, broker)
 		for _, s := range subjects {
 			if rate, ran := rates[s.name]; ran {
 				r.Add(name, s.name, rate, "msg/s")
@@ -118,7 +124,7 @@ func measure(t testing.TB, o options) {
 		}
 		for _, b := range memoryBacklogs {
 			if slices.Contains(o.parts, "memory") && (b.compression == "" || broker == subscription.Kafka) {
-				peak := inScope(t, b.name, func(t testing.TB) float64 { return peakMemory(t, broker, b, o.shrink) })
+				peak := inScope(b.name, func(t testing.TB) float64 { return peakMemory(t, broker, b, o.shrink) })
 				r.Add(name, "dispatcher's peak, "+b.name, peak, "MiB")
 				found["memory_limit_vs_peak"] = append(found["memory_limit_vs_peak"], memoryLimit/peak)
 			}
@@ -127,16 +133,16 @@ func measure(t testing.TB, o options) {
 	for _, key := range slices.Sorted(maps.Keys(found)) {
 		r.Ratio(key, slices.Min(found[key]))
 	}
-	require.NoError(t, r.Write())
+	return r
 }
 
 // measureRates takes the subjects in turn in each round, so that a drift of the machine hits all alike.
-func measureRates(t testing.TB, o options, broker subscription.Broker) map[string]float64 {
+func measureRates(o options, broker subscription.Broker) map[string]float64 {
 	runs := map[string][]float64{}
 	for range o.rounds {
 		for _, s := range subjects {
 			if slices.ContainsFunc(s.parts, func(part string) bool { return slices.Contains(o.parts, part) }) {
-				rate := inScope(t, s.name, func(t testing.TB) float64 { return s.run(t, broker, s.backlog/o.shrink) })
+				rate := inScope(s.name, func(t testing.TB) float64 { return s.run(t, broker, s.backlog/o.shrink) })
 				fmt.Fprintf(os.Stderr, "  %s, %s: %.0f msg/s\n", broker, s.name, rate)
 				runs[s.name] = append(runs[s.name], rate)
 			}
