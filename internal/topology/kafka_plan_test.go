@@ -247,6 +247,7 @@ func TestKafkaDeletionTakesOnlyTheVeryTopicsThatThePolicyMade(t *testing.T) {
 	p := kafkaPolicy("p", "billing", TopicSettings{})
 	m.settle(p)
 	m.create(kafkaTier, 1, 3, nil)
+	NoteTopic(p.Notes, "unrelated", m.create("unrelated", 1, 3, nil).ID, true)
 	p.Guarantee, p.Kafka = delivery.AtMostOnce, &delivery.KafkaSettings{Topic: "orders", Group: "billing"}
 
 	plan := PlanKafkaDeletion(p, m.read(p), func(o Object) bool { return o.Name == "orders" })

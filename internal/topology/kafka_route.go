@@ -34,7 +34,7 @@ func KafkaRouteOf(p *Policy) KafkaRoute {
 		case slices.Contains(current, name):
 		case name == DeadLetterTopic(k.Group, k.Topic), name == ReplayTopic(k.Group, k.Topic):
 			route.Dormant = append(route.Dormant, name)
-		default:
+		case route.beginsAsTier(name): // notes come from status, and must not reach any other topic
 			route.Retired = append(route.Retired, name)
 		}
 	}
@@ -56,6 +56,14 @@ func (r KafkaRoute) WithStrays(strays map[string][]string) KafkaRoute {
 func (r KafkaRoute) IsStrayTier(name string) bool {
 	delay, err := delivery.ParseDuration(name[strings.LastIndex(name, ".")+1:])
 	return err == nil && name == RetryTopic(r.Group, r.Topic, delay) && !slices.Contains(r.Tiers, name)
+}
+
+// beginsAsTier reports whether the name begins as the route's retry topics do, even those that
+// are cut to end in a hash.
+func (r KafkaRoute) beginsAsTier(name string) bool {
+	const uncut = 200
+	stem := r.Group + "." + r.Topic + ".retry."
+	return r.Group != "" && strings.HasPrefix(name, stem[:min(len(stem), uncut)])
 }
 
 // Feeds returns the topics beside the source that the group reads and that the policy wants.
