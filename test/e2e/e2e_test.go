@@ -1,0 +1,223 @@
+package e2e
+
+import (
+	"crypto/rand"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/waybill-operator/waybill/hack/sandbox/stack"
+	"github.com/waybill-operator/waybill/test/testenv"
+)
+
+const (
+	rows   = 50
+	tenant = "billing"
+)
+
+// The steps build on each other, so the first failure ends the test.
+func TestFromHelmInstallToUninstall(t *testing.T) {
+	c := install(t)
+	for _, step := range []struct {
+		name string
+		run  func(*testing.T)
+	}{
+		{"the samples become Ready as written", c.applySamples},
+		{"rows reach RabbitMQ in order", c.rowsReachRabbitMQ},
+		{"rows reach Kafka in order", c.rowsReachKafka},
+		{"a Debezium table reaches Kafka", c.debeziumTableReachesKafka},
+		{"the dispatcher posts to a Service", c.dispatcherPosts},
+		{"a rejected message ends in the dead-letter queue", c.rejectedMessageIsDeadLettered},
+		{"a flow crosses namespaces with its own credentials", c.flowCrossesNamespaces},
+		{"the manager has the rights that it needs and no more", c.rightsAreEnough},
+		{"an upgrade to chosen namespaces leaves the relays running", c.upgrade},
+		{"uninstalling keeps resources and messages", c.uninstall},
+	} {
+		if !t.Run(step.name, step.run) {
+			return
+		}
+	}
+}
+
+func (c *cluster) applySamples(t *testing.T) {
+	c.db.Exec(t, `CREATE TABLE outboxevent (id uuid PRIMARY KEY, aggregatetype varchar(255) NOT NULL,
+		aggregateid varchar(255) NOT NULL, type varchar(255) NOT NULL, payload jsonb)`)
+	samples := []string{sample(t, "rabbitmq-flow"), sample(t, "kafka-flow"), sample(t, "debezium-table"), sample(t, "dispatch")}
+	c.kubectl(t, demo, append([]string{"apply"}, samples...)...)
+	c.deployReceiver(t)
+	c.awaitReady(t, demo, samples...)
+}
+
+func (c *cluster) rowsReachRabbitMQ(t *testing.T) {
+	committed := c.commit(t, "outbox", "order.placed", rows)
+	assert.Equal(t, committed, c.take(t, "inventory.orders", rows))
+	testenv.WaitFor(t, "the outbox to empty", func() bool { return len(c.column(t, "SELECT id::text FROM outbox")) == 0 })
+}
+
+func (c *cluster) rowsReachKafka(t *testing.T) {
+	committed := c.commit(t, "inventory_outbox", "inventory.reserved", rows)
+	arrived, last := c.read(t, "inventory.reserved", rows)
+	assert.Equal(t, committed, arrived)
+	assert.Equal(t, "customer-7", string(last.Key))
+}
+
+func (c *cluster) debeziumTableReachesKafka(t *testing.T) {
+	const topic, id = "outbox.event.invoice", "7f0d4a36-5a3e-4c57-9d0b-0c2f6a1b8e11"
+	_, err := c.kafka.Admin.CreateTopic(t.Context(), 1, 3, nil, topic)
+	require.NoError(t, err)
+	c.kafka.AwaitTopic(t, topic)
+	c.db.Exec(t, `BEGIN; INSERT INTO outboxevent VALUES ('`+id+`', 'invoice', '42', 'Issued', '{"total": 5}'); DELETE FROM outboxevent; COMMIT`)
+	arrived, record := c.read(t, topic, 1)
+	assert.Equal(t, []string{id}, arrived)
+	assert.Equal(t, "42", string(record.Key))
+	assert.JSONEq(t, `{"total": 5}`, string(record.Value))
+}
+
+func (c *cluster) dispatcherPosts(t *testing.T) {
+	c.commit(t, "payments_outbox", "payment.collected", rows)
+	var firstPosts []string
+	testenv.WaitFor(t, "a POST for every row", func() bool {
+		firstPosts = c.column(t, `SELECT convert_from(body, 'UTF8')::jsonb->>'n' FROM posts GROUP BY idempotency_key, body ORDER BY min(n)`)
+		return len(firstPosts) >= rows
+	})
+	assert.Equal(t, c.column(t, "SELECT generate_series(1, $1)::text", rows), firstPosts)
+	assert.Len(t, c.column(t, "SELECT DISTINCT idempotency_key FROM posts"), rows)
+}
+
+func (c *cluster) rejectedMessageIsDeadLettered(t *testing.T) {
+	poison := c.commit(t, "outbox", "order.placed", 1)
+	channel, attempts := c.channel(t), 0
+	testenv.WaitFor(t, "the dead letter", func() bool {
+		message, ok, err := channel.Get("inventory.orders", false)
+		require.NoError(t, err)
+		if ok {
+			attempts++
+			require.NoError(t, message.Reject(false))
+		}
+		dead, err := channel.QueueDeclarePassive("inventory.orders.dlq", true, false, false, false, nil)
+		require.NoError(t, err)
+		return dead.Messages > 0
+	})
+	assert.Equal(t, 4, attempts)
+	assert.Equal(t, poison, c.take(t, "inventory.orders.dlq", 1))
+}
+
+const tenantFlow = `apiVersion: v1
+kind: Secret
+metadata: {name: postgres}
+stringData: {uri: %q}
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: broker-login}
+stringData: {username: billing, password: %q}
+---
+apiVersion: waybill.dev/v1alpha1
+kind: OutboxRelay
+metadata: {name: invoices}
+spec:
+  source:
+    postgres: {secretRef: {name: postgres}, table: billing_outbox}
+  connectionRef: {name: rabbitmq, namespace: demo}
+  credentialsSecretRef: {name: broker-login}
+  rabbitmq: {exchange: billing.events}
+---
+apiVersion: waybill.dev/v1alpha1
+kind: DeliveryPolicy
+metadata: {name: ledger}
+spec:
+  connectionRef: {name: rabbitmq, namespace: demo}
+  rabbitmq: {exchange: billing.events, routingKeys: [invoice.issued], queue: billing.ledger}
+---
+apiVersion: waybill.dev/v1alpha1
+kind: DeliveryPolicy
+metadata: {name: ungranted}
+spec:
+  connectionRef: {name: rabbitmq, namespace: demo}
+  rabbitmq: {exchange: orders, routingKeys: [order.placed], queue: billing.orders}
+`
+
+func (c *cluster) flowCrossesNamespaces(t *testing.T) {
+	broker, password := c.endpoints.RabbitMQ, rand.Text()
+	admin, err := rabbithole.NewClient(broker.ManagementURL, broker.Username, broker.Password)
+	require.NoError(t, err)
+	_, err = admin.PutUser(tenant, rabbithole.UserSettings{Password: password})
+	require.NoError(t, err)
+	_, err = admin.UpdatePermissionsIn("/", tenant, rabbithole.Permissions{Configure: `^billing\.`, Write: `^billing\.`, Read: `^billing\.`})
+	require.NoError(t, err)
+
+	c.apply(t, "", "%s", stack.Namespace(tenant))
+	c.kubectl(t, tenant, "label", "namespace", tenant, "messaging=enabled")
+	c.kubectl(t, demo, "patch", "brokerconnection/rabbitmq", "--type=merge",
+		`--patch={"spec": {"sharing": {"namespaceSelector": {"matchLabels": {"messaging": "enabled"}}, "namePrefix": "{namespace}."}}}`)
+	c.apply(t, tenant, tenantFlow, c.db.URL, password)
+	c.awaitReady(t, tenant, "outboxrelay/invoices", "deliverypolicy/ledger")
+	committed := c.commit(t, "billing_outbox", "invoice.issued", rows)
+	assert.Equal(t, committed, c.take(t, "billing.ledger", rows))
+
+	c.kubectl(t, tenant, "wait", "--for=condition=Accepted=False", "--timeout=2m", "deliverypolicy/ungranted")
+	_, err = admin.GetQueue("/", "billing.orders")
+	assert.ErrorContains(t, err, "404")
+	assert.Equal(t, "secret/broker-login\nsecret/postgres", c.kubectl(t, tenant, "get", "secrets", "--output=name"))
+	assert.NotContains(t, c.kubectl(t, tenant, "get", "waybill,configmaps,deployments,events", "--output=yaml"), broker.Password)
+}
+
+func (c *cluster) managerCan(t *testing.T, namespace, verb, resource string) bool {
+	// The answer no comes with an exit status of 1.
+	answer, err := c.Kubectl(t.Context(), "auth", "can-i", verb, resource, "--namespace="+namespace,
+		"--as=system:serviceaccount:"+stack.ReleaseNamespace+":waybill-manager")
+	require.Contains(t, []string{"yes", "no"}, strings.TrimSpace(answer), err)
+	return err == nil
+}
+
+func (c *cluster) rightsAreEnough(t *testing.T) {
+	assert.True(t, c.managerCan(t, demo, "get", "secrets"))
+	assert.False(t, c.managerCan(t, demo, "list", "secrets"))
+	assert.False(t, c.managerCan(t, demo, "create", "secrets"))
+	assert.False(t, c.managerCan(t, demo, "create", "rolebindings"))
+	log := c.managerLog(t)
+	assert.NotContains(t, log, "forbidden")
+	assert.NotContains(t, log, c.endpoints.RabbitMQ.Password)
+}
+
+func (c *cluster) upgrade(t *testing.T) {
+	relays := func() string {
+		return c.kubectl(t, demo, "get", "pods", "--selector=app.kubernetes.io/component=relay",
+			"--output=custom-columns=:metadata.name,:status.containerStatuses[0].restartCount")
+	}
+	before := relays()
+	c.helm(t, "upgrade", stack.Release, filepath.Join(testenv.Root(t), "charts", "waybill"), "--reuse-values", "--set=watchNamespaces={"+demo+","+tenant+"}")
+	assert.False(t, c.managerCan(t, "default", "get", "secrets"))
+	testenv.WaitFor(t, "the old manager to go", func() bool {
+		return len(strings.Fields(c.kubectl(t, stack.ReleaseNamespace, "get", "pods", "--output=name"))) == 1
+	})
+	c.apply(t, tenant, `apiVersion: waybill.dev/v1alpha1
+kind: DeliveryPolicy
+metadata: {name: archive}
+spec:
+  connectionRef: {name: rabbitmq, namespace: demo}
+  rabbitmq: {exchange: billing.events, routingKeys: [invoice.paid], queue: billing.archive}
+`)
+	c.awaitReady(t, tenant, "deliverypolicy/archive")
+	committed := c.commit(t, "billing_outbox", "invoice.paid", rows)
+	assert.Equal(t, committed, c.take(t, "billing.archive", rows))
+	c.awaitReady(t, demo, "waybill", "--all")
+	assert.Equal(t, before, relays())
+	assert.NotContains(t, c.managerLog(t), "forbidden")
+}
+
+func (c *cluster) uninstall(t *testing.T) {
+	inventory := func() string { return c.kubectl(t, demo, "get", "crds,waybill", "--output=name") }
+	before := inventory()
+	require.Contains(t, before, "deliverypolicy.waybill.dev/inventory")
+	committed := c.commit(t, "outbox", "order.placed", rows)
+	c.helm(t, "uninstall", stack.Release)
+	assert.Empty(t, c.kubectl(t, stack.ReleaseNamespace, "get", "deployments", "--output=name"))
+	assert.Equal(t, before, inventory())
+	committed = append(committed, c.commit(t, "outbox", "order.placed", rows)...)
+	assert.Equal(t, committed, c.take(t, "inventory.orders", 2*rows))
+}
