@@ -136,7 +136,8 @@ func (s *Source) Forward(ctx context.Context, d *source.Delivery, letter deliver
 		if s.Transactional {
 			err = s.transact(d, []delivery.Message{out})
 		} else if err = s.publish(ctx, receiptOf(d).partition.session.client, out); err == nil {
-			s.Ack(d)
+			// Until the offset is committed, a crash leaves two copies that each have their attempts.
+			_ = s.Commit(ctx, d)
 		}
 		if !delivery.IsPermanent(err) {
 			break
@@ -171,7 +172,6 @@ func compressingProducer() []kgo.Opt {
 		kgo.ProducerBatchCompression(kgo.ZstdCompression()),
 		kgo.UnknownTopicRetries(2),
 		kgo.MetadataMinAge(250 * time.Millisecond),
-		kgo.AllowIdempotentProduceCancellation(),
 		kgo.DisableClientMetrics(),
 	}
 }

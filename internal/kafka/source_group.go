@@ -43,9 +43,10 @@ type groupSession struct {
 	// committing is held for a whole commit, so that an older one never lands after a newer.
 	committing chan struct{}
 	kick       chan struct{}
-	// writer makes transactions. Like writerIsLone, it is guarded by committing.
+	// writer makes transactions. Like the next two, it is guarded by committing.
 	writer       *kgo.Client
 	writerIsLone bool
+	closeWriter  func()
 
 	mu         sync.Mutex
 	partitions map[assignment]*claimedPartition
@@ -69,6 +70,7 @@ func (g *groupSession) options() []kgo.Opt {
 	fetchBytes := int32(min(max(g.MaxInFlightBytes/fetchShare, 64<<10), 32<<20))
 	return slices.Concat(g.dialing, compressingProducer(), []kgo.Opt{
 		kgo.ProducerBatchMaxBytes(maxBatchLimit),
+		kgo.AllowIdempotentProduceCancellation(),
 		kgo.ConsumerGroup(g.kafka.Group),
 		kgo.ConsumeRegex(),
 		kgo.ConsumeTopics(g.patterns()...),

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -109,6 +111,8 @@ func (g *groupSession) produceStaged(ctx context.Context, staged []*stagedWrite)
 	if err := g.begin(ctx, staged[0].alone); err != nil {
 		return staged, err
 	}
+	// A record in flight ignores its context, so closing the client is what ends the wait.
+	defer context.AfterFunc(ctx, g.closeWriter)()
 	var records []*kgo.Record
 	owners := map[*kgo.Record]*stagedWrite{}
 	for _, s := range staged {
@@ -173,12 +177,13 @@ func (g *groupSession) begin(ctx context.Context, lone bool) error {
 			kgo.TransactionalID(g.transactionalID()),
 			kgo.TransactionTimeout(g.BrokerTimeout),
 			kgo.MaxVersions(versions),
+			kgo.ConcurrentTransactionsBackoff(5 * time.Millisecond),
 			kgo.ProducerBatchMaxBytes(batchBytes),
 		})...)
 		if err != nil {
 			return err
 		}
-		g.writer = writer
+		g.writer, g.closeWriter = writer, sync.OnceFunc(writer.Close)
 	}
 	// BeginTransaction would fetch the id with no deadline.
 	if _, _, err := g.writer.ProducerID(ctx); err != nil {
@@ -251,7 +256,7 @@ func (g *groupSession) abort(ctx context.Context) {
 	if g.writer == nil {
 		return
 	}
-	if g.writer.AbortBufferedRecords(ctx) == nil {
+	if ctx.Err() == nil {
 		_ = g.writer.EndTransaction(ctx, kgo.TryAbort)
 	}
 	g.dropWriter()
@@ -259,7 +264,7 @@ func (g *groupSession) abort(ctx context.Context) {
 
 func (g *groupSession) dropWriter() {
 	if g.writer != nil {
-		g.writer.Close()
+		g.closeWriter()
 		g.writer = nil
 	}
 }

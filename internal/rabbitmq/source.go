@@ -82,25 +82,16 @@ func (s *Source) Ack(d *source.Delivery) {
 
 // Commit implements [source.Source].
 func (s *Source) Commit(ctx context.Context, deliveries ...*source.Delivery) error {
-	waits := map[*acker]<-chan struct{}{}
+	ackers := map[*acker]struct{}{}
 	for _, d := range deliveries {
 		s.Ack(d)
+		ackers[receiptOf(d).subscription.acks] = struct{}{}
 	}
-	for _, d := range deliveries {
-		if acks := receiptOf(d).subscription.acks; waits[acks] == nil {
-			waits[acks] = acks.heard()
-		}
+	var errs []error
+	for acks := range ackers {
+		errs = append(errs, acks.await(ctx))
 	}
-	for acks, heard := range waits {
-		select {
-		case <-heard:
-		case <-acks.claim.Held().Done():
-			return delivery.ErrRevoked
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	return nil
+	return errors.Join(errs...)
 }
 
 // Forward implements [source.Source]. A retry is a reject, which the queue's
@@ -112,7 +103,12 @@ func (s *Source) Forward(ctx context.Context, d *source.Delivery, letter deliver
 			return err
 		}
 		receipt.subscription.journal.erase(receipt)
-		return receipt.subscription.acks.reject(receipt.tag, d.Size)
+		if err := receipt.subscription.acks.reject(receipt.tag, d.Size); err != nil {
+			return err
+		}
+		// The reject cannot be taken back, so not hearing of it is no reason to keep the message.
+		_ = receipt.subscription.acks.await(ctx)
+		return nil
 	}
 	var result delivery.Result
 	for i, form := range source.LetterForms(letter) {

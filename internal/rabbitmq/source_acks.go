@@ -1,6 +1,7 @@
 package rabbitmq
 
 import (
+	"context"
 	"slices"
 	"sync"
 	"time"
@@ -8,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/waybill-operator/waybill/internal/source"
+	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
 const (
@@ -70,15 +72,23 @@ func (a *acker) reject(tag uint64, size int) error {
 	return nil
 }
 
-// heard returns a channel that is closed once the broker has read the acks so far.
-func (a *acker) heard() <-chan struct{} {
+// await returns nil once the broker has read all that has been settled so far.
+func (a *acker) await(ctx context.Context) error {
 	a.mu.Lock()
-	defer a.mu.Unlock()
 	if a.barrier == nil {
 		a.barrier = make(chan struct{})
 	}
+	barrier := a.barrier
+	a.mu.Unlock()
 	a.wake()
-	return a.barrier
+	select {
+	case <-barrier:
+		return nil
+	case <-a.claim.Held().Done():
+		return delivery.ErrRevoked
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 func (a *acker) wake() {

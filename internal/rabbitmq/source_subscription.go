@@ -89,11 +89,12 @@ func (s *Source) subscribe(ctx context.Context, sink source.Sink, window *prefet
 		background.Go(func() { discard(incoming) })
 		sink.Revoke(source.RevokeGrace, sub.claim)
 		s.ready.Store(false)
-		select {
-		case <-sub.acks.heard():
-		case <-time.After(closeTimeout):
+		flushCtx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+		defer cancel()
+		if err := sub.acks.await(flushCtx); err != nil {
+			s.Logger.Warn("The broker did not answer the last acks, so the next consumer may repeat some messages", "error", err)
 		}
-		sub.journal.writeErasures(sub.claim.Held())
+		sub.journal.writeErasures(flushCtx)
 		sub.claim.End()
 	}
 	sub.journal.close()

@@ -77,6 +77,11 @@ func (c *call) conclude(errs []error, probe bool) {
 			err = errs[i]
 		}
 		r, err := c.judge(j, err)
+		if r == succeeded && e.kind == transactional {
+			// The attempt is not over until its transaction is. There is one job to a call.
+			go e.commit(j, c.outputs, probe)
+			return
+		}
 		e.metrics.attempts[r].Inc()
 		health.add(r, j.Note.Failures == 0, err)
 		switch {
@@ -89,8 +94,6 @@ func (c *call) conclude(errs []error, probe bool) {
 		case r != succeeded:
 			stale := slices.Contains(c.marked, j)
 			later = append(later, func() { e.fail(j, r, err, stale) })
-		case e.kind == transactional:
-			later = append(later, func() { e.commit(j, c.outputs) })
 		default:
 			e.source.Ack(j.Delivery)
 			done = append(done, j)
@@ -103,22 +106,23 @@ func (c *call) conclude(errs []error, probe bool) {
 	}
 }
 
-func (e *engine) commit(j *job, outputs []delivery.Message) {
+func (e *engine) commit(j *job, outputs []delivery.Message, probe bool) {
 	j.Outputs = outputs
 	err := e.source.Commit(j.Claim.Held(), j.Delivery)
 	j.Outputs = nil
+	r := classify(err)
+	if err != nil && j.Claim.Held().Err() != nil {
+		r = interrupted
+	}
+	e.metrics.attempts[r].Inc()
+	var health tally
+	health.add(r, j.Note.Failures == 0, err)
+	e.observe(health, probe)
 	if err == nil {
 		e.finish(j)
 		return
 	}
 	e.metrics.rollbacks.Inc()
-	r := classify(err)
-	if j.Claim.Held().Err() != nil {
-		r = interrupted
-	}
-	var health tally
-	health.add(r, j.Note.Failures == 0, err)
-	e.observe(health, false)
 	e.fail(j, r, err, true)
 }
 
@@ -142,36 +146,42 @@ func (e *engine) fail(j *job, r result, cause error, staleNote bool) {
 }
 
 func (e *engine) spend(j *job, r result, cause error) {
-	retry := e.config.Settings.Retry
-	delay := retry.Backoff.Delay(j.Note.Failures + 1)
-	again := r == failed && j.Note.Failures+1 < retry.MaxAttempts
-	if again {
-		e.metrics.retries.Inc()
-		e.log(j).Info("Retrying a message that failed", "delay", delay, "error", errorText(cause))
-	}
 	j.Note.Failures++
 	switch {
 	case r == permanent:
 		e.deadLetter(j, delivery.ReasonPermanent, cause)
-		return
-	case !again:
+	case j.Note.Failures >= e.config.Settings.Retry.MaxAttempts:
 		e.deadLetter(j, delivery.ReasonAttemptsExhausted, cause)
-		return
+	default:
+		e.retry(j, cause)
 	}
+}
 
+// retry has the broker hold the message for the delay. Under PerKey, or if the
+// broker cannot, the message waits here and its count is stored.
+func (e *engine) retry(j *job, cause error) {
+	log := e.logAttempt(&j.Message, j.Note.Failures)
+	delay := e.config.Settings.Retry.Backoff.Delay(j.Note.Failures)
 	j.Note.Due = time.Now().Add(delay)
-	if e.config.Settings.Ordering != delivery.PerKey {
+	inPlace := e.config.Settings.Ordering == delivery.PerKey
+	if !inPlace {
 		letter := e.letter(j, delivery.ReasonRetry, cause)
 		letter.DueAt = j.Note.Due
 		err := e.forward(j, letter)
-		if err == nil {
-			e.finish(j)
-			return
+		if inPlace = err != nil; inPlace && j.Claim.Held().Err() == nil {
+			log.Warn("Cannot reach the retry tier, so the message waits here", "error", err)
 		}
-		e.log(j).Warn("Cannot reach the retry tier, so the message waits here", "error", err)
 	}
-	e.remember(j)
-	e.postpone(j, time.Until(j.Note.Due))
+	if inPlace {
+		e.remember(j)
+	}
+	e.metrics.retries.Inc()
+	log.Info("Retrying a message that failed", "delay", delay, "error", errorText(cause))
+	if inPlace {
+		e.postpone(j, time.Until(j.Note.Due))
+	} else {
+		e.finish(j)
+	}
 }
 
 // deadLetter keeps trying for as long as the job is ours. Until it succeeds the
