@@ -82,7 +82,8 @@ func TestTheCommittedOffsetIsTheFinishedPrefixAndNothingIsLostOrRepeated(t *test
 			"settle": func(t *rapid.T) {
 				i := pick(t)
 				p.settle(held[i])
-				live[held[i]], held = finished, slices.Delete(held, i, i+1)
+				live[held[i]] = finished
+				held = slices.Delete(held, i, i+1)
 			},
 			"fail": func(t *rapid.T) {
 				offset := held[pick(t)]

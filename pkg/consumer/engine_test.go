@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/testutil"
+	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
@@ -241,10 +241,16 @@ func TestLogsNameTheMessageAndNeverShowItsPayload(t *testing.T) {
 			require.NoError(t, json.Unmarshal(line, &fields))
 			assert.Subset(t, fields, map[string]any{"message_id": "m", "causation_id": "c", "key": "k", "destination": "orders", "attempt": 1.0, "traceparent": "t"})
 		}
-		problems, err := testutil.GatherAndLint(registry)
+		families, err := registry.Gather()
+		require.NoError(t, err)
+		problems, err := promlint.NewWithMetricFamilies(families).Lint()
 		require.NoError(t, err)
 		assert.Empty(t, problems)
-		assert.Equal(t, 2.0, testutil.ToFloat64(must(t)(New(config, handler)).engine.metrics.duplicates), "consumers of one subscription share their series")
+		values := map[string]float64{}
+		for _, family := range families {
+			values[family.GetName()] = family.GetMetric()[0].GetCounter().GetValue()
+		}
+		assert.Equal(t, 2.0, values["waybill_consumer_duplicates_total"], "consumers of one subscription share their series")
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"os"
 	"regexp"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -103,7 +104,11 @@ func (s script) play(ctx context.Context) error {
 			return applyEffect(ctx, tx, m)
 		})
 	}
+	var failed atomic.Bool
 	handler := func(ctx context.Context, m *consumer.Message) error {
+		if s.KillAt == afterFailure && m.ID == s.Failing && failed.Swap(true) {
+			select {} // the retry got here before the kill
+		}
 		fmt.Printf("handling %s attempt %d\n", m.ID, m.Attempt)
 		reach(beforeBegin, m)
 		defer reach(afterCommit, m)
