@@ -32,6 +32,8 @@ type post struct {
 // service answers each POST as its answer function says, and keeps them all.
 type service struct {
 	addr string
+	// conns has every connection as its keys.
+	conns sync.Map
 
 	mu     sync.Mutex
 	answer func(post) int
@@ -58,9 +60,16 @@ func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (s *service) listen(t *testing.T) {
 	listener, err := net.Listen("tcp", s.addr)
 	require.NoError(t, err)
-	server := &http.Server{Handler: s}
+	server := &http.Server{Handler: s, ConnState: func(conn net.Conn, _ http.ConnState) { s.conns.Store(conn, nil) }}
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(func() { _ = server.Close() })
+}
+
+// crash drops every connection, as the death and restart of the service would.
+func (s *service) crash() {
+	for conn := range s.conns.Range {
+		_ = conn.(net.Conn).Close()
+	}
 }
 
 func (s *service) answers(answer func(post) int) {
@@ -219,6 +228,45 @@ func TestOnlyA2xxAcksAndOnlyA422SkipsTheRetries(t *testing.T) {
 			assert.Equal(t, []string{"note=two%0Alines"}, last.Values("Waybill-Escaped-Header"))
 		}
 		assert.NotRegexp(t, "hunter2|4111-1111", s.dispatcher.Log())
+	})
+}
+
+func TestAMessageThatCrashesTheServiceDiesWithoutItsNeighbours(t *testing.T) {
+	t.Parallel()
+	subscription.OnEachBroker(t, func(t *testing.T, broker subscription.Broker) {
+		const neighbours = 5
+		s := start(t, broker, subscription.Settings())
+		var firstRound sync.WaitGroup
+		firstRound.Add(neighbours + 1)
+		crashed := make(chan struct{})
+		s.service.answers(func(p post) int {
+			if p.attempt == 1 {
+				firstRound.Done()
+				firstRound.Wait()
+			}
+			switch {
+			case p.id == "killer":
+				time.Sleep(50 * time.Millisecond) // long enough for neighbours to join it, if they may
+				s.service.crash()
+				if p.attempt == 1 {
+					close(crashed)
+				}
+			case p.attempt == 1:
+				<-crashed
+			default:
+				time.Sleep(100 * time.Millisecond)
+				return http.StatusOK
+			}
+			return http.StatusInternalServerError
+		})
+		s.service.listen(t)
+		s.Publish(t, append(subscription.Numbered("m", neighbours), delivery.Message{ID: "killer"})...)
+
+		s.service.await(t, neighbours, http.StatusOK)
+		assert.Equal(t, []string{"killer"}, subscription.IDs(s.DeadLetters(t, 1)))
+		for id, got := range attempts(s.service.await(t, neighbours, http.StatusOK)) {
+			assert.Equal(t, []int{2}, got, id)
+		}
 	})
 }
 

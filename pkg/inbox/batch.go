@@ -68,31 +68,32 @@ func (r *batchRun) apply(ctx context.Context, claims []claim) {
 		return
 	}
 	if r.outage != nil {
-		r.fail(claims, r.outage)
+		r.settle(claims, r.outage)
 		return
 	}
-	failed, err := r.inbox.transact(ctx, claims, r.work)
+	err := r.inbox.transact(ctx, claims, r.work)
 	if delivery.IsUnavailable(err) {
 		r.outage = err
 	}
-	if len(failed) <= 1 || r.outage != nil {
-		r.fail(failed, err)
+	if err == nil || len(claims) == 1 || r.outage != nil {
+		r.settle(claims, err)
 		return
 	}
-	if i := blamed(failed, err); i >= 0 {
-		r.fail(failed[i:i+1], err)
-		failed = slices.Concat(failed[:i], failed[i+1:])
+	culprit := blamed(err)
+	if i := slices.IndexFunc(claims, func(c claim) bool { return c.message == culprit }); i >= 0 {
+		r.settle(claims[i:i+1], err)
+		claims = slices.Concat(claims[:i], claims[i+1:])
 	} else if ctx.Err() != nil {
 		// No time is left to search. The error is one message's, and may be permanent for that one only.
-		r.fail(failed, errors.Join(context.Cause(ctx), errors.New(err.Error())))
+		r.settle(claims, errors.Join(context.Cause(ctx), errors.New(err.Error())))
 		return
 	}
 	// Halving even after a blame keeps a batch in which all fail at n log n.
-	r.apply(ctx, failed[:len(failed)/2])
-	r.apply(ctx, failed[len(failed)/2:])
+	r.apply(ctx, claims[:len(claims)/2])
+	r.apply(ctx, claims[len(claims)/2:])
 }
 
-func (r *batchRun) fail(claims []claim, err error) {
+func (r *batchRun) settle(claims []claim, err error) {
 	for _, c := range claims {
 		r.results[c.index] = err
 	}
@@ -115,8 +116,8 @@ func Blame(message *delivery.Received, err error) error {
 	return blameError{err, message}
 }
 
-// blamed returns the index of the claim that err blames, or -1.
-func blamed(claims []claim, err error) int {
+// blamed returns the message that err blames, or nil.
+func blamed(err error) *delivery.Received {
 	blame, _ := errors.AsType[blameError](err)
-	return slices.IndexFunc(claims, func(c claim) bool { return c.message == blame.message })
+	return blame.message
 }

@@ -111,8 +111,7 @@ func (b *Inbox) Handler(handle Handler) delivery.Handler {
 		if err != nil {
 			return err
 		}
-		_, err = b.transact(ctx, []claim{c}, work)
-		return err
+		return b.transact(ctx, []claim{c}, work)
 	}
 }
 

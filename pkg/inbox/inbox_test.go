@@ -14,10 +14,13 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/waybill-operator/waybill/hack/sandbox"
 	"github.com/waybill-operator/waybill/pkg/delivery"
 	"github.com/waybill-operator/waybill/pkg/inbox"
 	"github.com/waybill-operator/waybill/test/testenv"
@@ -297,5 +300,32 @@ func TestALostDatabaseSpendsNoAttempt(t *testing.T) {
 			testenv.WaitFor(t, "the message to be handled", func() bool { return box.Handler(apply)(t.Context(), message("a", "x")) == nil })
 			assert.Equal(t, []string{"x"}, s.effects())
 		})
+	}
+}
+
+func TestNothingIsAckedThatASynchronousStandbyLacks(t *testing.T) {
+	t.Parallel()
+	// The test's own statements commit locally. The inbox's wait for a standby that never comes.
+	server := testenv.StartPostgres(t, sandbox.PostgresConfig{Settings: map[string]string{"synchronous_standby_names": "absent", "synchronous_commit": "local"}})
+	f := newFixture(t, server.URL(), func(c *pgxpool.Config) {
+		// With this, PostgreSQL answers a cancelled COMMIT with success.
+		c.ConnConfig.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
+			return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: time.Minute}
+		}
+	})
+	for _, box := range []*inbox.Inbox{f.open(), f.open(payloadIsVersion)} {
+		f.exec(`DELETE FROM effects`)
+		m := keyed("a", "1")
+		for _, which := range []string{"the first copy", "the repeat"} {
+			ctx, expire := context.WithCancelCause(t.Context())
+			result := make(chan error, 1)
+			go func() { result <- box.Handler(apply)(ctx, m) }()
+			testenv.WaitFor(t, which+" to wait for the standby", func() bool {
+				return len(result) > 0 || len(f.column(`SELECT '' FROM pg_stat_activity WHERE wait_event = 'SyncRep'`)) > 0
+			})
+			expire(delivery.ErrLeaseExpired)
+			assert.True(t, delivery.IsUnavailable(<-result), which)
+			assert.Len(t, f.effects(), 1, "the effect is visible all the same")
+		}
 	}
 }

@@ -15,7 +15,11 @@ const (
 
 // claimSQL holds the statements that take one claim or many. Each returns the
 // keys that were new, and waits for a transaction that holds the same key.
-type claimSQL struct{ one, many string }
+type claimSQL struct {
+	one, many string
+	// lock locks a row that exists, and makes the commit durable.
+	lock string
+}
 
 // layout is a table together with the statements that claim rows in it.
 type layout struct {
@@ -70,6 +74,7 @@ func (l layout) claims(table pgstore.Table) claimSQL {
 	return claimSQL{
 		one:  fmt.Sprintf(l.insert, table, l.one) + returning,
 		many: fmt.Sprintf(l.insert, table, l.many) + returning,
+		lock: fmt.Sprintf(`SELECT %s FROM %s WHERE consumer = $1 AND key = $2 FOR KEY SHARE`, pgstore.DurableCommit, table),
 	}
 }
 
