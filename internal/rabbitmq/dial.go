@@ -71,7 +71,7 @@ func Dial(ctx context.Context, c *delivery.RabbitMQConnection, name string) (*am
 	return dialThrough(ctx, c, name, func(socket net.Conn) net.Conn { return socket })
 }
 
-// dialThrough is Dial with a wrapper around the socket, beneath TLS.
+// dialThrough is Dial with a wrapper around the socket.
 func dialThrough(ctx context.Context, c *delivery.RabbitMQConnection, name string, wrap func(net.Conn) net.Conn) (*amqp.Connection, error) {
 	endpoint, err := ResolveEndpoint(c)
 	if err != nil {
@@ -107,7 +107,7 @@ func dialThrough(ctx context.Context, c *delivery.RabbitMQConnection, name strin
 	}
 	// The AMQP handshake takes no context, so closing the socket is what interrupts it.
 	keepSocket := context.AfterFunc(ctx, func() { _ = opened.Close() })
-	socket := &alertingSocket{Conn: opened}
+	socket := &alertingSocket{Conn: wrap(opened)}
 	config.Dial = func(string, string) (net.Conn, error) { return socket, nil }
 	conn, err := amqp.DialConfig("amqp://"+address, config)
 	if !keepSocket() {
