@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -23,6 +24,8 @@ type producer struct {
 	users int
 	// turn is taken whole by a wave that needs the client to itself.
 	turn *semaphore.Weighted
+	// spare is memory for the records of the wave that has the whole turn.
+	spare []kgo.Record
 
 	mu     sync.Mutex
 	topics map[string]topicInfo
@@ -111,7 +114,11 @@ func (p *producer) produce(ctx context.Context, messages []delivery.Message, ind
 	}
 	defer p.turn.Release(share)
 
-	records := make([]kgo.Record, len(indices))
+	var records []kgo.Record
+	if share == wholeTurn {
+		records, p.spare = p.spare, nil
+	}
+	records = slices.Grow(records, len(indices))[:len(indices)]
 	arena := recordArena{headers: make([]kgo.RecordHeader, 0, len(indices)), ids: make([]byte, 0, len(indices)*len(messages[indices[0]].ID))}
 	recordCtx, abandon := context.WithCancel(context.Background())
 	defer abandon()
@@ -130,7 +137,12 @@ func (p *producer) produce(ctx context.Context, messages []delivery.Message, ind
 	}
 	// Flush would wait for other calls' records too, so it is cut short by answered.
 	_ = p.client.Flush(flushing)
-	return w.close(context.Cause(ctx))
+	errs := w.close(context.Cause(ctx))
+	if share == wholeTurn && cmp.Or(errs...) == nil {
+		clear(records)
+		p.spare = records[:0]
+	}
+	return errs
 }
 
 // failedEarly reports whether a record failed while the wave was being

@@ -105,10 +105,18 @@ func openPool(ctx context.Context, connConfig func() (*pgx.ConnConfig, error)) (
 	config.MaxConns, config.MaxConnIdleTime = 6, time.Minute
 	config.BeforeConnect = func(_ context.Context, next *pgx.ConnConfig) error {
 		fresh, err := connConfig()
-		if err == nil {
-			*next = *fresh
+		if err != nil {
+			return err
 		}
-		return err
+		*next = *fresh
+		next.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+			socket, err := fresh.DialFunc(ctx, network, address)
+			if err != nil {
+				return nil, err
+			}
+			return &gulpingConn{Conn: socket}, nil
+		}
+		return nil
 	}
 	return pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
 }

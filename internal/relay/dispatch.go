@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -47,6 +48,8 @@ type shipment struct {
 	turnedAway map[int]verdict
 	// closedAt is the row after which a lane is shut; -1 shuts it from the start.
 	closedAt map[lane]int
+	// troubled says that a publish went unconfirmed, so a client may still be reading the rows.
+	troubled bool
 }
 
 func newShipment(rows []Row) *shipment {
@@ -80,6 +83,8 @@ type dispatcher struct {
 	timing timing
 	state  *state
 
+	// messages is reused from one dispatch to the next.
+	messages []delivery.Message
 	// turns counts the beginnings and ends of dispatches, so it is odd during one.
 	turns atomic.Uint64
 }
@@ -91,7 +96,9 @@ func (d *dispatcher) dispatch(ctx, intake context.Context, s *shipment) error {
 	for i := range pending {
 		pending[i] = i
 	}
-	messages := make([]delivery.Message, 0, len(pending))
+	d.messages = slices.Grow(d.messages, len(pending))
+	defer clear(d.messages[:len(pending)])
+	messages := d.messages
 	if pending, messages = d.screen(s, pending, messages); len(pending) == 0 {
 		return nil
 	}
@@ -162,7 +169,7 @@ func sortOut(s *shipment, sent []int, results []delivery.Result) (again []int, t
 		case delivery.Unroutable:
 			s.turnAway(i, verdict{relayspec.ParkNoRoute, result.Err.Error()})
 		default:
-			again = append(again, i)
+			again, s.troubled = append(again, i), true
 			if trouble.Err == nil && !errors.Is(result.Err, delivery.ErrBehind) {
 				trouble = result
 			}

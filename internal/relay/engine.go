@@ -136,6 +136,9 @@ func (e *engine) sendBatch(ctx, intake context.Context, batch Batch) error {
 		return err
 	}
 	weight := int64(min(max(len(batch.Rows), 1), maxUnsettled))
+	if batch.Recycle != nil && !shipment.troubled {
+		batch.Recycle()
+	}
 	if err := e.unsettled.Acquire(ctx, weight); err != nil {
 		return err
 	}

@@ -216,7 +216,7 @@ func (m *memoryBroker) Publish(ctx context.Context, messages []delivery.Message)
 				outcome, stored = judge(ctx, &messages[i])
 			}
 			if stored {
-				m.add(messages[i].Topic, messages[i])
+				m.add(messages[i].Topic, cloneMessage(messages[i]))
 			}
 			if outcome == delivery.Confirmed {
 				call.Confirm(i)
@@ -225,6 +225,15 @@ func (m *memoryBroker) Publish(ctx context.Context, messages []delivery.Message)
 			}
 		}
 	})
+}
+
+// cloneMessage is needed since the relay reuses the memory of a confirmed message.
+func cloneMessage(m delivery.Message) delivery.Message {
+	m.Key, m.Payload, m.Headers = slices.Clone(m.Key), slices.Clone(m.Payload), slices.Clone(m.Headers)
+	for i := range m.Headers {
+		m.Headers[i].Value = slices.Clone(m.Headers[i].Value)
+	}
+	return m
 }
 
 func (*memoryBroker) configure(c *relayspec.Config) {

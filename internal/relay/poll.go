@@ -28,16 +28,39 @@ type poller struct {
 	readSQL string
 	formats []int16
 	floor   *floor
-	kept    slab
+	// spare holds the buffers of batches that are done with.
+	spare chan *rowBuffer
 
 	// limit is the number of rows that are expected to fill a batch.
-	limit int
-	// expected is the size of the last batch.
-	expected           int
+	limit              int
 	lastRows, nextRead time.Time
 
 	mu  sync.Mutex
 	out []*pollReceipt
+}
+
+// rowBuffer is the memory of one batch. Reusing it leaves the collector so
+// little to do that it can keep the heap small.
+type rowBuffer struct {
+	rows  []Row
+	bytes []byte
+}
+
+func (p *poller) buffer() *rowBuffer {
+	select {
+	case buffer := <-p.spare:
+		return buffer
+	default:
+		return &rowBuffer{bytes: make([]byte, batchBytes)}
+	}
+}
+
+func (p *poller) recycle(buffer *rowBuffer) {
+	clear(buffer.rows)
+	select {
+	case p.spare <- buffer:
+	default:
+	}
 }
 
 // pollReceipt lists the rows of a batch, in rising order.
@@ -77,10 +100,11 @@ func (*pollMode) open(_ context.Context, s *Session) (Source, error) {
 	sql := fmt.Sprintf(`SELECT r.* FROM unnest($1, $2) gap(lo, hi), LATERAL (
 		SELECT %s FROM %s t WHERE %[3]s BETWEEN gap.lo AND gap.hi AND %[4]s ORDER BY %[3]s LIMIT $3) r WHERE %[5]s LIMIT $3`,
 		strings.Join(selected, ", "), t.SQL(), order, t.pendingSQL(), s.Fence)
-	return &poller{Session: s, readSQL: sql, formats: formats, floor: newFloor(s.sequenceUsers), limit: 32, lastRows: time.Now()}, nil
+	return &poller{Session: s, readSQL: sql, formats: formats, floor: newFloor(s.sequenceUsers), spare: make(chan *rowBuffer, 2), limit: 32, lastRows: time.Now()}, nil
 }
 
 func (p *poller) Read(ctx context.Context) (Batch, error) {
+	buffer := p.buffer()
 	for {
 		if pause := time.Until(p.nextRead); pause > 0 && !sleep(ctx, pause) {
 			return Batch{}, ctx.Err()
@@ -90,7 +114,7 @@ func (p *poller) Read(ctx context.Context) (Batch, error) {
 		if err != nil {
 			return Batch{}, err
 		}
-		rows, more, err := p.fetch(ctx, from)
+		rows, more, err := p.fetch(ctx, from, buffer)
 		if err != nil {
 			return Batch{}, err
 		}
@@ -102,13 +126,14 @@ func (p *poller) Read(ctx context.Context) (Batch, error) {
 			p.nextRead = began.Add(min(max(began.Sub(p.lastRows)/3, minPollPause), maxPollPause))
 		}
 		if len(rows) > 0 {
-			return Batch{Rows: rows, Receipt: p.handOut(rows)}, nil
+			return Batch{Rows: rows, Receipt: p.handOut(rows), Recycle: func() { p.recycle(buffer) }}, nil
 		}
 	}
 }
 
 // fetch reads one batch under one snapshot, and says whether it was cut short.
-func (p *poller) fetch(ctx context.Context, from int64) (rows []Row, more bool, err error) {
+func (p *poller) fetch(ctx context.Context, from int64, buffer *rowBuffer) (rows []Row, more bool, err error) {
+	rows, kept := buffer.rows[:0], slab{buffer.bytes}
 	los, his := p.gaps(from)
 	values := make([][]byte, len(p.Table.Columns))
 	var keptBytes, seenBytes, seen int
@@ -126,13 +151,10 @@ func (p *poller) fetch(ctx context.Context, from int64) (rows []Row, more bool, 
 		}
 		keptBytes = seenBytes
 		for i := range values {
-			values[i] = p.kept.copy(raw[i+2])
+			values[i] = kept.copy(raw[i+2])
 		}
 		row := p.Table.Row(int8Of(raw[0]), values)
 		row.unread = row.Payload == nil && boolOf(raw[1])
-		if rows == nil {
-			rows = make([]Row, 0, min(p.limit, 2*p.expected))
-		}
 		rows = append(rows, row)
 		return nil
 	}})
@@ -143,9 +165,10 @@ func (p *poller) fetch(ctx context.Context, from int64) (rows []Row, more bool, 
 	if !slices.IsSortedFunc(rows, func(a, b Row) int { return cmp.Compare(a.Position, b.Position) }) {
 		return nil, false, errors.New("the database returned rows out of order")
 	}
+	buffer.rows = rows
 	more = seen == p.limit || seen > len(rows)
 	if seen > 0 {
-		p.limit, p.expected = max(1, min(batchBytes*seen/seenBytes, 4*p.limit, batchRows)), len(rows)
+		p.limit = max(1, min(batchBytes*seen/seenBytes, 4*p.limit, batchRows))
 	}
 	return rows, more, nil
 }

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -117,9 +118,12 @@ func (s *slab) copy(value []byte) []byte {
 	switch {
 	case value == nil:
 		return nil
-	case len(value) == 0 || len(value) > chunk/8:
-		return append([]byte{}, value...)
-	case len(value) > len(s.free):
+	case len(value) == 0:
+		return []byte{}
+	case len(value) <= len(s.free):
+	case len(value) > chunk/8:
+		return bytes.Clone(value)
+	default:
 		s.free = make([]byte, chunk)
 	}
 	kept := s.free[:len(value):len(value)]

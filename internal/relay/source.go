@@ -15,7 +15,7 @@ import (
 const (
 	// batchRows and batchBytes end a batch. The engine holds two at a time.
 	batchRows  = 2048
-	batchBytes = 2 << 20
+	batchBytes = 1 << 20
 	// maxPayload is the largest payload that is sent: RabbitMQ's default limit.
 	maxPayload = 16 << 20
 )
@@ -45,6 +45,9 @@ type Batch struct {
 	Rows []Row
 	// Receipt is the source's own note, which comes back in Settle.
 	Receipt any
+	// Recycle, if set, may be called before Settle, from another goroutine than
+	// Read's, to say that nothing refers to Rows or their bytes any more.
+	Recycle func()
 }
 
 // Source yields rows for as long as one Session lasts. Any error ends the

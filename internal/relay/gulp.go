@@ -1,0 +1,53 @@
+package relay
+
+import (
+	"net"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// serverBuffer is the size of the pieces in which PostgreSQL sends a long result.
+	serverBuffer = 8192
+	gulpSize     = 256 << 10
+	gulpPause    = 500 * time.Microsecond
+)
+
+// gulpingConn reads a long result in few, large gulps. A reader that keeps up
+// with the server is woken for every piece, which costs both more than the bytes do.
+type gulpingConn struct {
+	net.Conn
+	// buffer is made for the first long result.
+	buffer, unread []byte
+	// streaming says that the last read was amid a long result, and emptied the socket.
+	streaming atomic.Bool
+}
+
+func (c *gulpingConn) Read(p []byte) (int, error) {
+	if len(c.unread) == 0 {
+		if c.buffer == nil {
+			n, err := c.Conn.Read(p)
+			if n >= serverBuffer/2 {
+				c.buffer = make([]byte, gulpSize)
+			}
+			return n, err
+		}
+		if c.streaming.Load() {
+			time.Sleep(gulpPause)
+		}
+		n, err := c.Conn.Read(c.buffer)
+		if n == 0 {
+			return 0, err
+		}
+		c.streaming.Store(n >= serverBuffer && n < gulpSize/2)
+		c.unread = c.buffer[:n]
+	}
+	n := copy(p, c.unread)
+	c.unread = c.unread[n:]
+	return n, nil
+}
+
+func (c *gulpingConn) Write(p []byte) (int, error) {
+	c.streaming.Store(false)
+	return c.Conn.Write(p)
+}
