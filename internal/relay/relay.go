@@ -113,7 +113,7 @@ func (r *Relay) followConfig(ctx context.Context) *relayspec.Config {
 			continue
 		}
 		rest := *r.config.Load()
-		rest.Routes, rest.Destinations = next.Routes, next.Destinations
+		rest.Routes, rest.Destinations, rest.Task = next.Routes, next.Destinations, next.Task
 		if !reflect.DeepEqual(&rest, next) {
 			r.log.Info("the config has changed; restarting")
 			return next

@@ -8,8 +8,8 @@ import "github.com/waybill-operator/waybill/pkg/delivery"
 const Version = 1
 
 // Config is the relay's config file, in YAML or JSON. The relay follows the
-// file while it runs: Routes and Destinations take effect in place, and any
-// other change restarts the relay within its process.
+// file while it runs: Routes, Destinations and Task take effect in place, and
+// any other change restarts the relay within its process.
 type Config struct {
 	// Version must be 1.
 	Version int `json:"version"`
@@ -28,6 +28,8 @@ type Config struct {
 	Destinations *Destinations `json:"destinations,omitempty"`
 	// Routes is written by the operator. Nil means that no route is held.
 	Routes *Routes `json:"routes,omitempty"`
+	// Task is an action on the parked rows, carried out once.
+	Task *Task `json:"task,omitempty"`
 	// RetryParked is how often parked rows are tried again. The default is 5s,
 	// or 30s on RabbitMQ with Routes, where a new revision is the usual signal.
 	RetryParked Duration `json:"retryParked,omitempty"`

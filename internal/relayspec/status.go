@@ -53,6 +53,8 @@ type Status struct {
 	ClaimedBy string `json:"claimedBy,omitempty"`
 	// Topics are the first 64 topics or routing keys that this process has had confirmed, sorted.
 	Topics []string `json:"topics,omitempty"`
+	// Task is the progress of Config.Task, from an active or suspended replica.
+	Task *TaskStatus `json:"task,omitempty"`
 	// Facts come from an active or suspended replica, every few seconds.
 	Facts *Facts `json:"facts,omitempty"`
 }
