@@ -25,16 +25,14 @@ const (
 	leaveTimeout    = time.Second
 	// topicRefresh is how soon a new retry tier, or a new partition, is noticed.
 	topicRefresh = 30 * time.Second
-	// fetchShare is the part of the bytes in flight that one fetch may take. It is
-	// small since each broker has a fetch under way, and a fetch is compressed.
-	fetchShare = 32
 )
 
 // groupSession is one client's membership of the group. It outlasts rebalances and broker outages.
 type groupSession struct {
 	*Source
-	sink   source.Sink
-	client *kgo.Client
+	sink    source.Sink
+	client  *kgo.Client
+	fetches *fetchBudget
 	// fail ends the session.
 	fail context.CancelCauseFunc
 	// latest has the offsets to start from under StartFrom Latest, if the group had none.
@@ -59,6 +57,7 @@ func newGroupSession(s *Source, sink source.Sink) *groupSession {
 	return &groupSession{
 		Source:     s,
 		sink:       sink,
+		fetches:    newFetchBudget(s.MaxInFlightBytes),
 		committing: make(chan struct{}, 1),
 		kick:       make(chan struct{}, 1),
 		partitions: map[assignment]*claimedPartition{},
@@ -67,8 +66,7 @@ func newGroupSession(s *Source, sink source.Sink) *groupSession {
 }
 
 func (g *groupSession) options() []kgo.Opt {
-	fetchBytes := int32(min(max(g.MaxInFlightBytes/fetchShare, 64<<10), 32<<20))
-	return slices.Concat(g.dialing, compressingProducer(), []kgo.Opt{
+	return slices.Concat(g.dialing, compressingProducer(), g.fetches.options(), []kgo.Opt{
 		kgo.ProducerBatchMaxBytes(maxBatchLimit),
 		kgo.AllowIdempotentProduceCancellation(),
 		kgo.ConsumerGroup(g.kafka.Group),
@@ -79,8 +77,6 @@ func (g *groupSession) options() []kgo.Opt {
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		// Without the markers the commit would stop one short of the end, and show as lag.
 		kgo.KeepControlRecords(),
-		kgo.FetchMaxBytes(fetchBytes),
-		kgo.FetchMaxPartitionBytes(fetchBytes),
 		// A tier that is resumed waits out the fetch that is under way.
 		kgo.FetchMaxWait(500 * time.Millisecond),
 		kgo.SessionTimeout(g.BrokerTimeout),

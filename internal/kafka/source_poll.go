@@ -26,9 +26,10 @@ func (g *groupSession) pollLoop(ctx context.Context) {
 			fetches := g.poll(ctx, limit, nextDue)
 			offers = g.admitFetched(fetches)
 			g.client.AllowRebalance()
+			g.fetches.polled(g.client, g.sourcePartitions())
 			fetches.EachError(func(topic string, _ int32, err error) {
 				tierIsGone := topic != g.kafka.Topic && topicIsGone(err)
-				if !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded) && !tierIsGone {
+				if !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, errFetchBudget) && !tierIsGone {
 					complain(err, "topic", topic)
 				}
 			})
@@ -43,6 +44,17 @@ func (g *groupSession) pollLoop(ctx context.Context) {
 		g.announce(ctx, offers)
 		g.sink.Offer(offers...)
 	}
+}
+
+func (g *groupSession) sourcePartitions() (count int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for where := range g.partitions {
+		if where.topic == g.kafka.Topic {
+			count++
+		}
+	}
+	return count
 }
 
 func (g *groupSession) poll(ctx context.Context, limit int, until time.Time) kgo.Fetches {

@@ -39,6 +39,8 @@ type tally struct {
 	// failures has firstFailures among them.
 	failures, firstFailures int
 	cause                   error
+	// transformed is a handler's success whose transaction is still to come.
+	transformed bool
 }
 
 func (t *tally) add(r result, firstAttempt bool, err error) {
@@ -62,7 +64,7 @@ func (t *tally) add(r result, firstAttempt bool, err error) {
 func (b *breaker) record(t tally, probe bool, now time.Time) time.Duration {
 	wasOpen := b.open()
 	b.streak += t.firstFailures
-	if t.successes > 0 {
+	if t.successes > 0 || t.transformed {
 		b.streak = 0
 	}
 	if t.outages > 0 {

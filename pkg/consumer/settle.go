@@ -79,6 +79,7 @@ func (c *call) conclude(errs []error, probe bool) {
 		r, err := c.judge(j, err)
 		if r == succeeded && e.kind == transactional {
 			// The attempt is not over until its transaction is. There is one job to a call.
+			e.observe(tally{transformed: true}, false)
 			go e.commit(j, c.outputs, probe)
 			return
 		}

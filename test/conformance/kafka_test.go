@@ -1,0 +1,108 @@
+package conformance
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/waybill-operator/waybill/internal/topology"
+	"github.com/waybill-operator/waybill/pkg/consumer"
+	"github.com/waybill-operator/waybill/pkg/delivery"
+	"github.com/waybill-operator/waybill/test/testenv"
+)
+
+func TestKafkaCommitsOnlyTheFinishedPrefixAndARebalanceCancelsHandlers(t *testing.T) {
+	t.Parallel()
+	k := newKafka(t, 2)
+	// The keys a and d fall in different partitions, so whichever one moves has a handler running.
+	var messages []delivery.Message
+	for _, key := range []string{"a", "d"} {
+		messages = append(messages, message("before-"+key, key), message("slow", key), message("after-"+key, key))
+	}
+	k.publish(messages...)
+	var seen sightings
+	revoked := newGate(t)
+	first := k.consume(seen.before(func(ctx context.Context, m *consumer.Message) error {
+		if m.ID != "slow" {
+			return nil
+		}
+		<-ctx.Done()
+		if errors.Is(context.Cause(ctx), delivery.ErrRevoked) {
+			revoked.open()
+		}
+		return ctx.Err()
+	}), func(c *consumer.Config) { c.DrainTimeout = time.Millisecond })
+	first.await(4, "attempts_total", "success")
+	testenv.WaitFor(t, "the commit", func() bool { return k.unsettled() <= 4 })
+	assert.Equal(t, delivery.LibraryClientID+"/"+delivery.LadderMark(k.names.RetryTopics), k.members()[0].ClientID)
+	assert.Equal(t, 4, k.unsettled())
+
+	second := k.consume(seen.before(nil))
+	testenv.WaitFor(t, "a handler to be cancelled by the rebalance", revoked.isOpen)
+	first.stop()
+	second.await(2, "attempts_total", "success")
+	k.finish(second)
+	assert.Equal(t, []int{1, 1, 1, 1}, seen.attemptsOf("slow"))
+	assert.Len(t, seen.list(), len(messages)+2, "what was finished past the commit is not handled again")
+}
+
+func TestKafkaDrainsARetiredTierAndOutlivesAnyTier(t *testing.T) {
+	t.Parallel()
+	k := newKafka(t, 1)
+	retired := topology.RetryTopic(k.names.Group, k.topic, time.Hour)
+	k.createTopics(retired)
+	due, waiting := time.Now().Add(time.Second), message("waiting", "k")
+	waiting.Headers = delivery.Letter{Reason: delivery.ReasonRetry, Attempts: 7, DueAt: due}.Headers()
+	k.produce(retired, waiting)
+	var seen sightings
+	c := k.consume(seen.before(failing("bad")))
+	seen.await(t, "waiting", 1)
+	assert.Equal(t, []int{8}, seen.attemptsOf("waiting"))
+	assert.False(t, seen.list()[0].at.Before(due))
+
+	k.deleteTopic(retired)
+	k.deleteTopic(k.names.RetryTopics[0])
+	k.publish(message("bad", "k"))
+	assert.Equal(t, 3, k.awaitDeadLetters(1)[0].Letter.Attempts)
+	c.stop()
+	assert.Equal(t, []int{1, 2, 3}, seen.attemptsOf("bad"))
+}
+
+func TestKafkaStartingFromLatestDoesNotMoveWithARestart(t *testing.T) {
+	t.Parallel()
+	k := newKafka(t, 2)
+	k.names.StartFrom = delivery.Latest
+	k.publish(numbered("old", 4)...)
+	var seen sightings
+	first := k.consume(seen.before(nil))
+	first.await(1, "subscribed")
+	first.stop()
+	fresh := numbered("new", 4)
+	k.publish(fresh...)
+	second := k.consume(seen.before(nil))
+	second.await(len(fresh), "attempts_total", "success")
+	k.finish(second)
+	assert.ElementsMatch(t, idsOf(fresh), seen.ids())
+}
+
+func TestKafkaDeliversAllOfBatchesThatUnpackPastTheBudget(t *testing.T) {
+	t.Parallel()
+	k := newKafka(t, 3, perKey)
+	messages := numbered("m", 90)
+	for i := range messages {
+		messages[i].Payload = make([]byte, 40_000)
+	}
+	for batch := range slices.Chunk(messages, 9) {
+		k.publish(batch...)
+	}
+	var seen sightings
+	c := k.consume(seen.before(nil), func(c *consumer.Config) { c.MaxInFlightBytes = 400_000 })
+	c.await(len(messages), "attempts_total", "success")
+	k.finish(c)
+	require.ElementsMatch(t, idsOf(messages), seen.ids())
+}
