@@ -24,6 +24,7 @@ func (l *lane) prepareDeletion(ctx context.Context, t *task) bool {
 	case t.resource.Spec.DeletionPolicy != v1alpha1.DeletionDelete:
 	case t.refusal == nil:
 		t.fail(l.stopDispatcher(ctx, t.resource), v1alpha1.ReasonChildFailed)
+		t.halted = t.outcome.Failure != nil
 		return true
 	case t.refusal.Reason == v1alpha1.ReasonNamespaceUnreadable:
 		return false // the next audit may know
@@ -37,7 +38,7 @@ func (l *lane) prepareDeletion(ctx context.Context, t *task) bool {
 // release lets go of a policy whose objects are gone.
 func (l *lane) release(ctx context.Context, t *task) {
 	for _, change := range t.applied {
-		l.event(t.resource, corev1.EventTypeNormal, eventDeleted, actionOf(change), "did "+change.Description)
+		l.event(t.resource, corev1.EventTypeNormal, eventDeleted, actionOf(change), "as deletionPolicy asks: "+change.Description)
 	}
 	l.logFailure(ctx, l.setFinalizer(ctx, t.resource, false), "remove a finalizer", client.ObjectKeyFromObject(t.resource))
 }

@@ -115,11 +115,11 @@ func eventType(good bool) string {
 }
 
 func (a *auditor) repairEvent(resource *v1alpha1.DeliveryPolicy, change topology.Change) {
-	a.event(resource, corev1.EventTypeWarning, eventRepaired, actionOf(change), "the broker had drifted; did "+change.Description)
+	a.event(resource, corev1.EventTypeWarning, eventRepaired, actionOf(change), "the broker had drifted, so Waybill had to "+change.Description)
 }
 
 func (a *auditor) approvalEvent(resource *v1alpha1.DeliveryPolicy, change topology.Change) {
-	a.event(resource, corev1.EventTypeNormal, eventApproved, actionOf(change), "as approved, did "+change.Description)
+	a.event(resource, corev1.EventTypeNormal, eventApproved, actionOf(change), "applied the approved change: "+change.Description)
 }
 
 // actionOf is short, and differs for each change.

@@ -33,6 +33,8 @@ type memory struct {
 	firstRead    time.Time
 	lastRead     time.Time
 	retry        time.Duration
+	// failing says that the last pass ended in a failed write, which status should go on showing.
+	failing bool
 	// settled is what the policy wanted when it was last in place, and nil if that was before a restart.
 	settled *intent
 	// unconfirmed are changes that were made since then.
@@ -148,8 +150,9 @@ func (m *memory) remember(t *task, status v1alpha1.DeliveryPolicyStatus) {
 			delete(m.repairs, setting)
 		}
 	}
+	m.failing = o.Failure != nil
 	if previous.ObservedGeneration != status.ObservedGeneration {
-		m.repairs = nil
+		m.repairs, m.retry = nil, 0
 	}
 	if m.firstRead.IsZero() {
 		m.firstRead = time.Now()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -19,6 +20,12 @@ const (
 	maxRounds = 4
 	// A batch of writes may take this many times as long as a reading.
 	applyTimeouts = 6
+	// urgentWriteTimeout bounds a status write that holds up a repair or the manager's stop.
+	urgentWriteTimeout = 5 * time.Second
+	// The first wait before another pass, for a policy that is not yet in place and for one that only
+	// lacks a broker's statistics. Each doubles up to the audit interval.
+	firstRecheck     = 50 * time.Millisecond
+	firstSlowRecheck = 2 * time.Second
 )
 
 // pass brings a batch of policies to their specs: it reads, audits, and only then writes; and reads
@@ -49,6 +56,9 @@ func (l *lane) pass(ctx context.Context, batch []ticket) {
 				writing, jobs = append(writing, t), append(jobs, job)
 			}
 		}
+		if round == 0 {
+			inParallel(writing, func(t *task) { l.reportDrift(ctx, t) })
+		}
 		l.apply(ctx, jobs)
 		for i, t := range writing {
 			t.record(jobs[i], round == 0)
@@ -60,7 +70,7 @@ func (l *lane) pass(ctx context.Context, batch []ticket) {
 	stopping := ctx.Err() != nil
 	if stopping {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), urgentWriteTimeout)
 		defer cancel()
 	}
 	inParallel(tasks, func(t *task) {
@@ -71,6 +81,19 @@ func (l *lane) pass(ctx context.Context, batch []ticket) {
 			l.report(ctx, t, false)
 		}
 	})
+}
+
+// reportDrift stores the evidence before a repair removes it, so that no crash can hide an incident.
+func (l *lane) reportDrift(ctx context.Context, t *task) {
+	o := &t.outcome
+	if len(o.Drift) == 0 || t.memory.failing {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, urgentWriteTimeout)
+	defer cancel()
+	o.Findings = l.publishFindings(ctx, t.resource, t.scope)
+	l.report(ctx, t, false)
+	o.Findings = nil
 }
 
 func (l *lane) apply(ctx context.Context, jobs []*topology.Job) {
@@ -96,6 +119,8 @@ func (l *lane) prepare(ctx context.Context, t *task) bool {
 		err = l.syncConfigMap(ctx, t)
 	}
 	t.fail(err, v1alpha1.ReasonChildFailed)
+	// Trouble in Kubernetes holds up an edit, but not the repair of what was in place.
+	t.halted = err != nil && (t.refusal != nil || !t.memory.inPlace(t))
 	return true
 }
 
@@ -134,9 +159,12 @@ func (l *lane) finish(ctx context.Context, t *task) {
 		t.memory.retry = 0
 		return
 	}
-	if t.memory.retry = min(max(firstRetry, 2*t.memory.retry), l.options.AuditInterval); t.memory.retry < l.options.AuditInterval {
-		again := ticketFor(t.resource)
-		time.AfterFunc(t.memory.retry, func() { l.queue.add(again) })
+	first := firstRecheck
+	if o.Report.Unsettled && meta.IsStatusConditionTrue(t.memory.snapshot().Conditions, v1alpha1.ConditionReady) {
+		first = firstSlowRecheck
+	}
+	if t.memory.retry = min(max(first, 2*t.memory.retry), l.options.AuditInterval); t.memory.retry < l.options.AuditInterval {
+		l.queue.addAfter(t.memory.retry, ticketFor(t.resource))
 	}
 }
 
@@ -144,7 +172,7 @@ func (l *lane) finish(ctx context.Context, t *task) {
 func (l *lane) report(ctx context.Context, t *task, moving bool) bool {
 	status := policy.Status(t.resource, t.memory.snapshot(), &t.outcome)
 	t.memory.remember(t, status)
-	for _, repair := range t.outcome.Repairs {
+	for _, repair := range t.repairs {
 		l.repairEvent(t.resource, repair)
 	}
 	for _, change := range t.applied {

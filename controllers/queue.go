@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -42,12 +43,14 @@ type queue struct {
 	topics  map[string]bool
 	// touched are the policies that a pass has held since the audit began to read.
 	touched map[types.NamespacedName]bool
+	// later are the tickets to be added at each time, in Unix nanoseconds.
+	later map[int64][]ticket
 }
 
 func newQueue() *queue {
 	q := &queue{
 		queued: map[types.NamespacedName]bool{}, held: map[types.NamespacedName]bool{},
-		topics: map[string]bool{}, touched: map[types.NamespacedName]bool{},
+		topics: map[string]bool{}, touched: map[types.NamespacedName]bool{}, later: map[int64][]ticket{},
 	}
 	q.changed = sync.NewCond(&q.mu)
 	return q
@@ -64,6 +67,25 @@ func (q *queue) add(tickets ...ticket) {
 		}
 	}
 	q.changed.Signal()
+}
+
+// addAfter waits for between half and one and a half times the delay, so that policies which finish
+// one by one come back as one batch, with one reading.
+func (q *queue) addAfter(delay time.Duration, t ticket) {
+	due := time.Now().Add(delay).Round(delay)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	key := due.UnixNano()
+	if q.later[key] = append(q.later[key], t); len(q.later[key]) > 1 {
+		return
+	}
+	time.AfterFunc(min(time.Until(due), 2*delay), func() {
+		q.mu.Lock()
+		tickets := q.later[key]
+		delete(q.later, key)
+		q.mu.Unlock()
+		q.add(tickets...)
+	})
 }
 
 // take waits for a batch, which is empty only when the context has ended.

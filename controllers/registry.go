@@ -36,6 +36,8 @@ type entry struct {
 	// topic is set for an accepted Kafka policy.
 	topic  *sharedTopic
 	memory *memory
+	// latecomer is 1 for a policy that did not hold its names before, and sorts it after one that did.
+	latecomer int
 }
 
 // sharedTopic is a Kafka topic, and the accepted policies that name it.
@@ -206,21 +208,20 @@ func (r *registry) resolve(ctx context.Context, resource *v1alpha1.DeliveryPolic
 // settleOwnership refuses each policy that wants a name of an older one, and merges shared topics.
 func settleOwnership(entries []*entry, last *view) {
 	// Creation times are whole seconds. Among equals, a policy that holds its names keeps them.
-	latecomer := make(map[*entry]int, len(entries))
 	for _, e := range entries {
 		holds := meta.IsStatusConditionTrue(e.resource.Status.Conditions, v1alpha1.ConditionAccepted)
 		if before := last.entryOf(e.resource); before != nil {
 			holds = before.refusal == nil && before.scope == e.scope
 		}
 		if !holds {
-			latecomer[e] = 1
+			e.latecomer = 1
 		}
 	}
 	slices.SortFunc(entries, func(a, b *entry) int {
 		if order := a.resource.CreationTimestamp.Compare(b.resource.CreationTimestamp.Time); order != 0 {
 			return order
 		}
-		return cmp.Or(latecomer[a]-latecomer[b], cmp.Compare(a.resource.Namespace, b.resource.Namespace), cmp.Compare(a.resource.Name, b.resource.Name))
+		return cmp.Or(a.latecomer-b.latecomer, cmp.Compare(a.resource.Namespace, b.resource.Namespace), cmp.Compare(a.resource.Name, b.resource.Name))
 	})
 
 	type topicKey struct {

@@ -23,11 +23,14 @@ type task struct {
 	// policy is nil if the policy is refused.
 	policy  *topology.Policy
 	outcome policy.Outcome
-	applied []topology.Change
+	// applied are the writes of this pass, and repairs those of them that undid drift.
+	applied, repairs []topology.Change
 	// plan is that of the last reading.
 	plan topology.Plan
 	// dropped says that the pass has nothing more to do for the policy.
 	dropped bool
+	// halted forbids further broker writes in this pass.
+	halted bool
 }
 
 func newTasks(v *view, entries []*entry) []*task {
@@ -80,7 +83,7 @@ func (t *task) judge(seen timedReading, unreadable *topology.Problem) {
 		return
 	}
 	if o.Unreadable = unreadable; unreadable != nil {
-		o.Report, o.Decision = policy.Report{}, policy.Decision{}
+		o.Report, o.Decision, o.Drift = policy.Report{}, policy.Decision{}, nil
 		return
 	}
 	o.Report = seen.Audit(t.policy, seen.at)
@@ -93,6 +96,7 @@ func (t *task) judge(seen timedReading, unreadable *topology.Problem) {
 	o.Decision = policy.Triage(t.resource, t.policy, t.plan, func(change topology.Change) bool {
 		return t.isRepair(change) && len(t.applied) == 0 && t.memory.isContested(t.resource, change, seen.at)
 	})
+	o.Drift = t.drift()
 	if !t.needsPass() {
 		t.adoptPlan(nil)
 	}
@@ -107,7 +111,7 @@ func (t *task) nextJob() *topology.Job {
 	changes := slices.DeleteFunc(slices.Clone(t.outcome.Decision.Apply), func(change topology.Change) bool {
 		return slices.ContainsFunc(t.applied, func(done topology.Change) bool { return keyOf(done) == keyOf(change) })
 	})
-	if len(changes) == 0 || t.outcome.Failure != nil {
+	if len(changes) == 0 || t.halted {
 		return nil
 	}
 	return &topology.Job{Policy: t.policy, Changes: changes}
@@ -118,24 +122,41 @@ func (t *task) isRepair(change topology.Change) bool {
 	if change.Routine || change.Risk != "" || t.deleting() {
 		return false
 	}
-	// To make again what was there before is a repair even in the midst of an edit.
-	existed := t.policy.HasCreated(change.Object) || t.policy.HasSeen(change.Object) || change.Object.Kind == topology.Topic && change.Exposure != ""
-	return t.memory.inPlace(t) || change.Action == topology.Create && existed && t.memory.everApplied()
+	return t.memory.inPlace(t) || t.remakes(change)
+}
+
+// remakes is true of an object that was there before, even in the midst of an edit.
+func (t *task) remakes(change topology.Change) bool {
+	return change.Action == topology.Create && t.memory.everApplied() &&
+		(t.policy.HasCreated(change.Object) || t.policy.HasSeen(change.Object) || change.Object.Kind == topology.Topic && change.Exposure != "")
+}
+
+// drift is what the last reading found changed behind the policy's back, whether or not the policy
+// may repair it. A write that the broker is slow to show is none.
+func (t *task) drift() (drift []topology.Change) {
+	d := t.outcome.Decision
+	for _, change := range slices.Concat(d.Apply, d.Contested) {
+		if t.isRepair(change) {
+			drift = append(drift, change)
+		}
+	}
+	for _, change := range d.Unmanaged {
+		if t.remakes(change) {
+			drift = append(drift, change)
+		}
+	}
+	return slices.DeleteFunc(drift, func(change topology.Change) bool { return slices.Contains(t.memory.unconfirmed, keyOf(change)) })
 }
 
 // record takes in the result of a job. Only the first of a pass can hold repairs: later ones follow from it.
 func (t *task) record(job *topology.Job, first bool) {
-	o := &t.outcome
-	if first && slices.ContainsFunc(job.Changes, t.isRepair) {
-		o.BeforeRepair = o.Report.Findings
-	}
 	for _, change := range job.Applied {
 		repair := first && t.isRepair(change)
-		if fresh := t.memory.noteApplied(change, repair, o.Now); fresh && repair {
-			o.Repairs = append(o.Repairs, change)
+		if fresh := t.memory.noteApplied(change, repair, t.outcome.Now); fresh && repair {
+			t.repairs = append(t.repairs, change)
 		}
 	}
-	t.applied = append(t.applied, job.Applied...)
+	t.applied, t.halted = append(t.applied, job.Applied...), job.Err != nil
 	t.adoptPlan(job.Notes)
 	t.fail(job.Err, v1alpha1.ReasonBrokerError)
 }
@@ -159,7 +180,7 @@ func (t *task) adoptPlan(more map[string]string) {
 func (t *task) interrupted() {
 	o := &t.outcome
 	o.Failure = &topology.Problem{Reason: v1alpha1.ReasonProgressing, Message: "the manager stopped during a change, and goes on when it starts"}
-	o.Unreadable, o.Report, o.Decision = o.Failure, policy.Report{}, policy.Decision{}
+	o.Unreadable, o.Report, o.Decision, o.Drift = o.Failure, policy.Report{}, policy.Decision{}, nil
 }
 
 // stillStarting reports whether a new policy's first status can wait for a better one.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -56,6 +57,10 @@ func run() error {
 		return errors.New("-audit-interval and -broker-timeout must be 100ms or more")
 	}
 
+	if os.Getenv("GOGC") == "" {
+		// A bulk reading makes much short-lived garbage, and the default would double the heap for it.
+		debug.SetGCPercent(50)
+	}
 	log := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
 	ctrl.SetLogger(log)
 	klog.SetLogger(log)

@@ -10,12 +10,13 @@ import (
 	"github.com/waybill-operator/waybill/api/v1alpha1"
 )
 
-// ReasonDrift is the reason of an incident that a repair ended.
+// ReasonDrift is the reason of an incident in which the broker differed from the policy.
 const ReasonDrift = "Drift"
 
 const (
 	reasonEarlierIncidents = "EarlierIncidents"
 	maxIncidents           = 10
+	maxExposures           = 5
 )
 
 // incidents carries the earlier ones forward, and adds what this audit saw.
@@ -40,33 +41,36 @@ type incidentLog struct {
 
 func (l *incidentLog) update(o *Outcome) {
 	current := slices.Concat(o.Report.Findings, o.Findings)
-	alreadyOpen := slices.ContainsFunc(o.BeforeRepair, func(f Finding) bool { return f.Loss && l.isOpen(f) })
-
 	var exposures []string
-	for _, repair := range o.Repairs {
-		if repair.Exposure != "" {
-			exposures = append(exposures, repair.Object.String()+": "+repair.Exposure)
+	for _, change := range o.Drift {
+		if change.Exposure != "" {
+			exposures = append(exposures, change.Object.String()+": "+change.Exposure)
 		}
 	}
-	switch {
-	case len(exposures) == 0:
-		for _, f := range o.BeforeRepair {
+	if len(exposures) > 0 && !slices.ContainsFunc(l.list, func(i v1alpha1.Incident) bool { return i.Until == nil && tellsOf(i, exposures) }) {
+		l.add(ReasonDrift, strings.Join(bounded(exposures, maxExposures), "; "))
+	}
+	// Just before a repair, findings tell the same story as the drift. Those that outlast it get their own.
+	if len(exposures) == 0 || len(o.Decision.Apply) == 0 || o.Failure != nil {
+		for _, f := range current {
 			l.open(f)
 		}
-	case !alreadyOpen:
-		// The repairs tell the same story as the findings before them, and more exactly.
-		l.add(ReasonDrift, strings.Join(bounded(exposures, 5), "; "))
 	}
-	for _, f := range current {
-		l.open(f)
+	if o.Unreadable != nil {
+		return
 	}
-
 	for i := range l.list {
 		incident := &l.list[i]
-		if incident.Until == nil && (incident.Reason == ReasonDrift || o.Unreadable == nil && !mayLast(*incident, current)) {
+		if incident.Until == nil && !mayLast(*incident, current) && (incident.Reason != ReasonDrift || len(exposures) == 0) {
 			incident.Until = &l.now
 		}
 	}
+}
+
+// tellsOf reports whether an incident already covers all the exposures.
+func tellsOf(incident v1alpha1.Incident, exposures []string) bool {
+	cutShort := strings.HasSuffix(incident.Cause, " more")
+	return incident.Reason == ReasonDrift && (cutShort || !slices.ContainsFunc(exposures, func(e string) bool { return !strings.Contains(incident.Cause, e) }))
 }
 
 // mayLast reports whether the incident's fault is still there, or its hop cannot be read.

@@ -29,9 +29,8 @@ type Outcome struct {
 	Policy  *topology.Policy
 	// Unreadable says why the broker could not be read. Report and Decision are then empty.
 	Unreadable *topology.Problem
-	// BeforeRepair is the audit that found drift, and Repairs are what was done about it.
-	BeforeRepair []Finding
-	Repairs      []topology.Change
+	// Drift are the changes that would repair what is wrong now.
+	Drift []topology.Change
 	// Report and Decision come from the last reading, after any writes.
 	Report   Report
 	Decision Decision

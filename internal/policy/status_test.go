@@ -169,6 +169,30 @@ func TestAnIncidentSpansItsFaultAndAnyOutage(t *testing.T) {
 	assert.Equal(t, a.now, closed[0].Until.Time.UTC())
 }
 
+func drifted(topics ...string) (o Outcome) {
+	for _, topic := range topics {
+		o.Drift = append(o.Drift, topology.Change{Object: topology.Object{Kind: topology.Topic, Name: topic}, Exposure: "it was deleted"})
+	}
+	o.Decision.Apply = o.Drift
+	return o
+}
+
+func TestDriftIsOneIncidentHoweverLongItsRepairTakes(t *testing.T) {
+	a := newAudits(t, "")
+	a.next(Outcome{})
+	lastGood := a.now
+	first := drifted("t", "u")
+	first.Report.Findings = []Finding{expiring}
+	a.next(first)
+	a.next(drifted("u"))
+	a.next(outage)
+	assert.Nil(t, a.status.Incidents[0].Until)
+	list := a.next(Outcome{}).Incidents
+	require.Len(t, list, 1)
+	assert.Equal(t, "topic t: it was deleted; topic u: it was deleted", list[0].Cause)
+	assert.Equal(t, []time.Time{lastGood, a.now}, []time.Time{list[0].From.UTC(), list[0].Until.UTC()})
+}
+
 func TestAPolicyThatWasNeverInPlaceHasNoIncident(t *testing.T) {
 	o := seeing(expiring)
 	o.Decision.Blocked = &topology.Problem{Reason: topology.ReasonClusterTooSmall, Message: "too small"}
@@ -182,7 +206,8 @@ func TestManyIncidentsStayFewAndCoverEveryWindow(t *testing.T) {
 	a.next(Outcome{})
 	first := a.now
 	for range 3 * maxIncidents {
-		a.next(Outcome{Repairs: []topology.Change{{Object: topology.Object{Kind: topology.Topic, Name: "t"}, Exposure: "it was deleted"}}})
+		a.next(drifted("t"))
+		a.next(Outcome{})
 	}
 	list := a.status.Incidents
 	require.Len(t, list, maxIncidents)
