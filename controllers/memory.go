@@ -15,6 +15,8 @@ const (
 	// A setting that is undone for the third time within contestWindow has another owner.
 	repairsBeforeContest = 2
 	contestWindow        = time.Hour
+	// brokerLag is how long a write may take to show before its absence counts as undoing it.
+	brokerLag = 10 * time.Second
 )
 
 // memory is what the manager knows of a policy between passes. It starts from the stored status, and
@@ -37,7 +39,7 @@ type memory struct {
 	failing bool
 	// settled is what the policy wanted when it was last in place, and nil if that was before a restart.
 	settled *intent
-	// unconfirmed are changes that were made since then.
+	// unconfirmed are changes that were made, and that no reading has shown yet.
 	unconfirmed []changeKey
 	repairs     map[string][]time.Time
 	// retired are the retry topics still to be drained, as a reading found them for generation retiredAt.
@@ -109,7 +111,7 @@ func (m *memory) setNotes(notes map[string]string) {
 // noteApplied records a write. It is false for one that is only being made again because no reading
 // has yet shown it.
 func (m *memory) noteApplied(change topology.Change, repair bool, now time.Time) (fresh bool) {
-	if repair && change.Action == topology.Update {
+	if repair && change.Action == topology.Update && !m.mayLag(change, now) {
 		if m.repairs == nil {
 			m.repairs = map[string][]time.Time{}
 		}
@@ -131,6 +133,19 @@ func (m *memory) noteApplied(change topology.Change, repair bool, now time.Time)
 	return fresh
 }
 
+// confirm forgets the writes that a plan no longer asks for.
+func (m *memory) confirm(plan topology.Plan) {
+	m.unconfirmed = slices.DeleteFunc(m.unconfirmed, func(key changeKey) bool {
+		return !slices.ContainsFunc(plan.Changes, func(change topology.Change) bool { return keyOf(change) == key })
+	})
+}
+
+// mayLag reports whether a repair was made so lately that the broker may not show it yet.
+func (m *memory) mayLag(change topology.Change, now time.Time) bool {
+	times := m.repairs[policy.SettingOf(change)]
+	return len(times) > 0 && now.Sub(times[len(times)-1]) < brokerLag && slices.Contains(m.unconfirmed, keyOf(change))
+}
+
 func (m *memory) recentRepairs(setting string, now time.Time) []time.Time {
 	return slices.DeleteFunc(slices.Clone(m.repairs[setting]), func(at time.Time) bool { return now.Sub(at) > contestWindow })
 }
@@ -138,7 +153,7 @@ func (m *memory) recentRepairs(setting string, now time.Time) []time.Time {
 // isContested is never true of a missing object: to leave that unrepaired would lose messages.
 func (m *memory) isContested(resource *v1alpha1.DeliveryPolicy, change topology.Change, now time.Time) bool {
 	status, setting := m.snapshot(), policy.SettingOf(change)
-	return change.Action == topology.Update && status.ObservedGeneration == resource.Generation &&
+	return change.Action == topology.Update && status.ObservedGeneration == resource.Generation && !m.mayLag(change, now) &&
 		(slices.Contains(status.Contested, setting) || len(m.recentRepairs(setting, now)) >= repairsBeforeContest)
 }
 
@@ -161,9 +176,6 @@ func (m *memory) remember(t *task, status v1alpha1.DeliveryPolicyStatus) {
 	if o.Refusal == nil && o.Unreadable == nil {
 		m.lastRead = o.Now
 		now = counts{o.Now, o.Report.Depth, o.Report.Lag, o.Report.DeadLetters, o.Report.OldestDeadLetter}
-		m.unconfirmed = slices.DeleteFunc(m.unconfirmed, func(key changeKey) bool {
-			return !slices.ContainsFunc(t.plan.Changes, func(change topology.Change) bool { return keyOf(change) == key })
-		})
 		if o.Settled() && o.Decision.Blocked == nil {
 			m.settled = new(intentOf(t))
 		}

@@ -56,12 +56,10 @@ func (l *lane) pass(ctx context.Context, batch []ticket) {
 				writing, jobs = append(writing, t), append(jobs, job)
 			}
 		}
-		if round == 0 {
-			inParallel(writing, func(t *task) { l.reportDrift(ctx, t) })
-		}
+		inParallel(writing, func(t *task) { l.reportDrift(ctx, t) })
 		l.apply(ctx, jobs)
 		for i, t := range writing {
-			t.record(jobs[i], round == 0)
+			t.record(jobs[i])
 		}
 		open = writing
 	}
@@ -175,11 +173,12 @@ func (l *lane) report(ctx context.Context, t *task, moving bool) bool {
 	for _, repair := range t.repairs {
 		l.repairEvent(t.resource, repair)
 	}
-	for _, change := range t.applied {
+	for _, change := range t.applied[t.announced:] {
 		if change.Risk != "" {
 			l.approvalEvent(t.resource, change)
 		}
 	}
+	t.repairs, t.announced = nil, len(t.applied)
 	if moving && t.stillStarting(status) {
 		return true
 	}

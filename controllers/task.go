@@ -23,8 +23,10 @@ type task struct {
 	// policy is nil if the policy is refused.
 	policy  *topology.Policy
 	outcome policy.Outcome
-	// applied are the writes of this pass, and repairs those of them that undid drift.
+	// applied are the writes of this pass. repairs are those that undid drift and have no event yet.
 	applied, repairs []topology.Change
+	// announced counts the applied changes that a report has covered.
+	announced int
 	// plan is that of the last reading.
 	plan topology.Plan
 	// dropped says that the pass has nothing more to do for the policy.
@@ -94,8 +96,9 @@ func (t *task) judge(seen timedReading, unreadable *topology.Problem) {
 	}
 	t.plan = seen.Plan(t.policy, seen.at)
 	o.Decision = policy.Triage(t.resource, t.policy, t.plan, func(change topology.Change) bool {
-		return t.isRepair(change) && len(t.applied) == 0 && t.memory.isContested(t.resource, change, seen.at)
+		return t.isRepair(change) && t.memory.isContested(t.resource, change, seen.at)
 	})
+	t.memory.confirm(t.plan)
 	o.Drift = t.drift()
 	if !t.needsPass() {
 		t.adoptPlan(nil)
@@ -148,10 +151,10 @@ func (t *task) drift() (drift []topology.Change) {
 	return slices.DeleteFunc(drift, func(change topology.Change) bool { return slices.Contains(t.memory.unconfirmed, keyOf(change)) })
 }
 
-// record takes in the result of a job. Only the first of a pass can hold repairs: later ones follow from it.
-func (t *task) record(job *topology.Job, first bool) {
+// record takes in the result of a job.
+func (t *task) record(job *topology.Job) {
 	for _, change := range job.Applied {
-		repair := first && t.isRepair(change)
+		repair := t.isRepair(change)
 		if fresh := t.memory.noteApplied(change, repair, t.outcome.Now); fresh && repair {
 			t.repairs = append(t.repairs, change)
 		}
