@@ -3,7 +3,6 @@ package kafka_test
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -19,7 +18,6 @@ import (
 	"github.com/waybill-operator/waybill/internal/kafka/kafkatest"
 	"github.com/waybill-operator/waybill/internal/policy"
 	"github.com/waybill-operator/waybill/internal/topology"
-	"github.com/waybill-operator/waybill/pkg/delivery"
 	"github.com/waybill-operator/waybill/test/testenv"
 )
 
@@ -29,14 +27,15 @@ func TestAdminOnAClusterOfItsOwn(t *testing.T) {
 	cluster := testenv.StartKafka(t, sandbox.KafkaConfig{
 		Nodes:     3,
 		Listeners: []sandbox.KafkaListener{{Name: "USERS", Protocol: "SASL_PLAINTEXT"}},
-		Users:     map[string]string{"manager": "manager-password"},
+		Users:     map[string]string{"manager": password, "relay": password, "consumer": password},
 		Properties: map[string]string{
 			"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
 			"super.users":           "User:ANONYMOUS",
 		},
 	})
 	t.Run("replicas rise under load and across restarts", func(t *testing.T) { testReplicasRise(t, cluster) })
-	t.Run("the documented ACLs are enough", func(t *testing.T) { testManagerACLs(t, cluster) })
+	t.Run("the manager's documented ACLs are enough", func(t *testing.T) { testManagerACLs(t, cluster) })
+	t.Run("the relay's and consumer's documented ACLs are enough", func(t *testing.T) { testWorkloadACLs(t, cluster) })
 	t.Run("nothing stale is verified while brokers fail", func(t *testing.T) { testFailingBrokers(t, cluster) })
 }
 
@@ -137,87 +136,6 @@ func ratesByBroker(t require.TestingT, k *testenv.KafkaSpace) map[string]int {
 		}
 	}
 	return rates
-}
-
-// testManagerACLs grants the rows of the table in docs/kafka.md, one after another.
-func testManagerACLs(t *testing.T, cluster *sandbox.Kafka) {
-	k := testenv.KafkaOn(t, cluster.Brokers())
-	as := func(password string) *managed {
-		return manageThrough(t, k, &delivery.KafkaConnection{BootstrapServers: cluster.Listener("USERS"), SASL: &delivery.SASL{
-			Mechanism: delivery.Plain, Username: "manager", Secret: &delivery.Secret{Data: map[string][]byte{"password": []byte(password)}},
-		}})
-	}
-	_, err := as("mistyped").admin.Cluster(t.Context())
-	problem, ok := errors.AsType[*topology.Problem](err)
-	require.True(t, ok, err)
-	assert.Equal(t, topology.ReasonAuthenticationFailed, problem.Reason, err)
-
-	m := as("manager-password")
-	grant := func(on *kadm.ACLBuilder, operations ...kadm.ACLOperation) {
-		results, err := k.Admin.CreateACLs(t.Context(), on.Allow("User:manager").Operations(operations...))
-		require.NoError(t, err)
-		for _, result := range results {
-			require.NoError(t, result.Err)
-		}
-	}
-	prefixed := func() *kadm.ACLBuilder { return kadm.NewACLs().ResourcePatternType(kadm.ACLPatternPrefixed) }
-	topics := func() *kadm.ACLBuilder { return prefixed().Topics(m.Name("open")) }
-	groups := func() *kadm.ACLBuilder { return prefixed().Groups(m.Name("open")) }
-	onCluster := func() *kadm.ACLBuilder { return kadm.NewACLs().ResourcePatternType(kadm.ACLPatternLiteral).Clusters() }
-	awaitRefusal := func(p *topology.Policy, pattern string) {
-		t.Helper()
-		testenv.Eventually(t, func(c *assert.CollectT) {
-			plan, job := kafkatest.Step(t, m.admin, p, time.Now())
-			if plan.Blocked != nil {
-				job.Err = plan.Blocked
-			}
-			require.Error(c, job.Err)
-			assert.Regexp(c, pattern+"_AUTHORIZATION_FAILED: give the connection's user the ACL", job.Err.Error())
-		})
-	}
-	// ACLs reach each broker in its own time, so a refusal is tried again.
-	converge := func(p *topology.Policy) {
-		t.Helper()
-		testenv.WaitFor(t, "the policy to converge", func() bool {
-			plan, _ := kafkatest.Step(t, m.admin, p, time.Now())
-			return plan.Blocked == nil && plan.Waiting == "" && len(plan.Changes) == 0
-		})
-	}
-
-	_, err = m.admin.Cluster(t.Context())
-	require.NoError(t, err, "a connection needs no ACL")
-	p, closed := m.policy("open-orders", "open-billing"), m.policy("closed-orders", "closed-billing")
-	m.CreateTopic(t, "open-orders", 1, nil)
-	awaitRefusal(p, "cannot describe topic .*: TOPIC")
-
-	grant(topics(), kadm.OpDescribe, kadm.OpDescribeConfigs)
-	grant(groups(), kadm.OpDescribe)
-	m.awaitVerdict(p, policy.Delivery, "^Declared no consumer")
-	state := m.read(t, p, closed)
-	assert.NoError(t, errors.Join(state.Topics[p.Kafka.Topic].Err, state.Groups[p.Kafka.Group].Err), "one refusal spoils no other name")
-	assert.ErrorContains(t, state.Groups[closed.Kafka.Group].Err, "GROUP_AUTHORIZATION_FAILED")
-	m.awaitVerdict(closed, policy.Storage, "^Unknown .*TOPIC_AUTHORIZATION_FAILED")
-	awaitRefusal(p, "cannot create topic .*: TOPIC")
-
-	grant(topics(), kadm.OpCreate, kadm.OpAlterConfigs, kadm.OpAlter, kadm.OpDelete, kadm.OpRead)
-	awaitRefusal(p, "cannot start group .*: GROUP")
-	grant(groups(), kadm.OpRead)
-	p.SourceTopic.Partitions, p.SourceTopic.Retention = 2, topology.Forever
-	converge(p)
-
-	single := m.policy("open-single", "")
-	single.SourceTopic.Replicas = 1
-	converge(single)
-	single.SourceTopic.Replicas = 3
-	awaitRefusal(single, "cannot list the cluster's replica moves: CLUSTER")
-	grant(onCluster(), kadm.OpDescribe, kadm.OpAlter, kadm.OpDescribeConfigs, kadm.OpAlterConfigs)
-	converge(single)
-	assert.Equal(t, 3, m.read(t, single).Topics[single.Kafka.Topic].Replicas())
-
-	job := &topology.Job{Changes: topology.PlanKafkaDeletion(p, m.read(t, p), func(topology.Object) bool { return false }).Changes}
-	m.admin.Apply(t.Context(), []*topology.Job{job})
-	assert.NoError(t, job.Err)
-	assert.Len(t, job.Applied, 3)
 }
 
 func testFailingBrokers(t *testing.T, cluster *sandbox.Kafka) {

@@ -1,6 +1,7 @@
 package kafka_test
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -18,6 +19,7 @@ import (
 	"github.com/waybill-operator/waybill/internal/kafka/kafkatest"
 	"github.com/waybill-operator/waybill/internal/policy"
 	"github.com/waybill-operator/waybill/internal/topology"
+	"github.com/waybill-operator/waybill/pkg/consumer"
 	"github.com/waybill-operator/waybill/pkg/delivery"
 	"github.com/waybill-operator/waybill/test/testenv"
 )
@@ -112,6 +114,17 @@ func (m *managed) commit(group, topic string, offset int64) {
 	testenv.Eventually(m.t, func(c *assert.CollectT) {
 		assert.NoError(c, m.Admin.CommitAllOffsets(m.t.Context(), group, offsets))
 	})
+}
+
+// runConsumer runs the library until the returned function is called.
+func runConsumer(t *testing.T, c *consumer.Consumer) (stop func()) {
+	ctx, cancel := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	running.Go(func() { assert.NoError(t, c.Run(ctx)) })
+	return func() {
+		cancel()
+		running.Wait()
+	}
 }
 
 type requestCounts struct {

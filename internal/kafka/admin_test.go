@@ -1,10 +1,12 @@
 package kafka_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,6 +19,7 @@ import (
 	"github.com/waybill-operator/waybill/internal/kafka/kafkatest"
 	"github.com/waybill-operator/waybill/internal/policy"
 	"github.com/waybill-operator/waybill/internal/topology"
+	"github.com/waybill-operator/waybill/pkg/consumer"
 	"github.com/waybill-operator/waybill/pkg/delivery"
 	"github.com/waybill-operator/waybill/test/testenv"
 )
@@ -252,6 +255,51 @@ func TestRetiredTierIsSealedAgainstWritersAndGoesOnceDrained(t *testing.T) {
 	assert.Equal(t, []string{tier}, m.converge(p).Retired)
 	assert.Empty(t, kafkatest.Converge(t, m.admin, p, later).Retired)
 	assert.True(t, m.read(t, successor).Topics[tier].Missing)
+}
+
+func TestRetryEditLosesNoMessageThatTheLibraryHasInAnOldTier(t *testing.T) {
+	t.Parallel()
+	m := manage(t, testenv.Kafka(t))
+	p := m.policy("orders", "billing")
+	p.Retry.Backoff.Initial = 2 * time.Second
+	p.Settings = topology.WithDerivedNames(p.Settings)
+	m.converge(p)
+	tier, later := p.Kafka.RetryTopics[0], time.Now().Add(time.Hour)
+	var handled atomic.Int64
+	start := func() (stop func()) {
+		config := consumer.Config{Settings: p.Settings, Connection: delivery.Connection{Kafka: &delivery.KafkaConnection{BootstrapServers: m.Brokers}}}
+		c, err := consumer.New(config, func(_ context.Context, message *consumer.Message) error {
+			if message.Attempt == 1 {
+				return errors.New("not yet")
+			}
+			handled.Add(1)
+			return nil
+		})
+		require.NoError(t, err)
+		return runConsumer(t, c)
+	}
+	stopOld := start()
+	defer stopOld()
+	m.awaitVerdict(p, policy.Retry, "^Verified .* by the library")
+
+	p.Retry.Backoff.Initial = time.Millisecond
+	p.Settings = topology.WithDerivedNames(p.Settings)
+	m.converge(p)
+	assert.Equal(t, []string{tier}, kafkatest.Converge(t, m.admin, p, later).Retired, "it is empty, but the running consumer writes to it")
+	m.awaitVerdict(p, policy.Retry, "^AtRisk a consumer runs with other retry delays")
+	m.produce(p.Kafka.Topic, 5, 0)
+	testenv.Eventually(t, func(c *assert.CollectT) { assert.EqualValues(c, 5, m.read(c, p).Topics[tier].Partitions[0].End) })
+	stopOld()
+	defer start()()
+
+	testenv.WaitFor(t, "the old tier to go", func() bool {
+		later = later.Add(topology.SealGrace)
+		return len(kafkatest.Converge(t, m.admin, p, later).Retired) == 0
+	})
+	assert.EqualValues(t, 5, handled.Load())
+	m.produce(p.Kafka.Topic, 1, 0)
+	testenv.WaitFor(t, "a retry by the new ladder", func() bool { return handled.Load() == 6 })
+	m.awaitVerdict(p, policy.Retry, "^Verified 2 attempts: 1ms apart, by the library")
 }
 
 func TestAdminNamesWhyItCannotReachTheCluster(t *testing.T) {
