@@ -71,6 +71,17 @@ func (b *bench) debezium(t tuning) mover {
 		}
 		return &moving{
 			pid: connect.PID(), db: db,
+			// The start of a connector is not held against it.
+			ready: func(*tally) error {
+				err := await(ctx, func() (streaming bool, err error) {
+					err = b.postgres.QueryRow(ctx, `SELECT active FROM pg_replication_slots WHERE slot_name = $1`, slot).Scan(&streaming)
+					return streaming || !connect.Running(), err
+				})
+				if err != nil {
+					return errors.Join(err, connect.Failure(ctx, slot))
+				}
+				return nil
+			},
 			failure: func() error { return connect.Failure(ctx, slot) },
 			stop: func() error {
 				if !connect.Running() {

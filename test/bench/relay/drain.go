@@ -40,14 +40,14 @@ func (b *bench) drainOf(ctx context.Context, s shape, move mover, open opener) f
 func (m *moving) drain(ctx context.Context, count *tally) (figures, error) {
 	began, usedBefore := m.began, time.Duration(0)
 	if began.IsZero() {
-		err := count.wait(ctx, 1, m.failure)
+		err := m.ready(count)
 		if err == nil && m.pid != 0 {
 			usedBefore, err = report.CPUTime(m.pid)
 		}
 		if err != nil {
 			return nil, err
 		}
-		began = count.arrival(0)
+		began = time.Now()
 	}
 	if err := count.wait(ctx, count.rows, m.failure); err != nil {
 		return nil, err

@@ -70,6 +70,7 @@ func startWatermill(ctx context.Context, db *database, to *destination) (*moving
 	m := inProcess(ctx, relay.Run)
 	stop := m.stop
 	m.began, m.settled = time.Time{}, nil
+	m.ready = func(count *tally) error { return count.wait(ctx, 1, m.failure) }
 	m.stop = func() error { return errors.Join(relay.Close(), stop(), subscriber.Close(), publisher.Close()) }
 	return m, nil
 }

@@ -21,8 +21,9 @@ type moving struct {
 	pid int
 	// db is the database that it reads.
 	db *database
-	// began starts its clock. If it is zero the clock starts at the first message.
+	// began starts its clock. If it is zero the clock, and the count of CPU, start when ready returns.
 	began time.Time
+	ready func(*tally) error
 	// settled says that the backlog is settled in the database. Nil leaves that out of the time.
 	settled func() (bool, error)
 	// failure says why nothing is coming, if it knows.
