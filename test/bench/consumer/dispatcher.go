@@ -64,6 +64,8 @@ func dispatched(m mix) func(testing.TB, subscription.Broker, int) float64 {
 type memoryBacklog struct {
 	name        string
 	count, size int
+	// smallFirst is how many small messages come before those, and tempt the dispatcher to read far ahead.
+	smallFirst int
 	// compression is a Kafka codec. With one, the payloads are zeros, so a small fetch is large once opened.
 	compression string
 }
@@ -71,6 +73,7 @@ type memoryBacklog struct {
 var memoryBacklogs = []memoryBacklog{
 	{name: "20,000 of 4 KiB", count: 20_000, size: 4 << 10},
 	{name: "200 of 900 KiB", count: 200, size: 900 << 10},
+	{name: "the same after 5,000 small", count: 200, size: 900 << 10, smallFirst: 5000},
 	{name: "2,000 of 100 KiB, compressed", count: 2000, size: 100 << 10, compression: "Zstd"},
 }
 
@@ -86,12 +89,13 @@ func peakMemory(t testing.TB, broker subscription.Broker, b memoryBacklog, shrin
 			clear(message.Payload)
 		}
 	}
-	s.Publish(t, messages...)
+	small, smallCount := clean.messages(b.smallFirst/shrink, dispatchKeys, payloadBytes)
+	s.Publish(t, append(small, messages...)...)
 
-	watch := newStopwatch(count)
+	watch := newStopwatch(smallCount + count)
 	healthy, back := service(watch), sync.OnceValue(func() time.Time { return time.Now().Add(memoryOutage) })
 	dispatcher := startDispatcher(t, s, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if time.Until(back()) <= 0 {
+		if r.ContentLength == payloadBytes || time.Until(back()) <= 0 {
 			healthy(w, r)
 			return
 		}
