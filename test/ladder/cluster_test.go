@@ -25,7 +25,6 @@ func TestTheAuditFollowsAClusterThatGrowsAndFails(t *testing.T) {
 		require.NoError(t, err)
 	}
 
-	// A node takes connections a moment before it counts as running.
 	f.poll(func(c *assert.CollectT, live *topology.RabbitSnapshot) { assert.Equal(c, 2, live.Cluster.NodesOnline) })
 	f.policy.Durability.Replicas = 3
 	plan := f.plan()
@@ -37,7 +36,14 @@ func TestTheAuditFollowsAClusterThatGrowsAndFails(t *testing.T) {
 	f.converge().publish("orders", "order.placed", 0, 3)
 	f.policy.Durability.Replicas = 2
 	f.shows(policy.Storage, policy.AtRisk, "queue q has 1 member, and 2 are declared")
-	assert.Len(t, f.apply(f.plan().Changes), 2)
+	// A node that has just started refuses members for a while, so this tries again as the manager does.
+	f.poll(func(c *assert.CollectT, live *topology.RabbitSnapshot) {
+		job := &topology.Job{Changes: live.Plan(f.policy, time.Now()).Changes}
+		f.admin.Apply(t.Context(), []*topology.Job{job})
+		assert.NoError(c, job.Err)
+		assert.Len(c, live.Queue("q").Members, 2)
+		assert.Len(c, live.Queue("q.dlq").Members, 2)
+	})
 	f.comesToShow(policy.Storage, policy.Verified, "quorum queue, 2 of 2 members online")
 	assert.Equal(t, upTo(3), f.takeIDs("q"))
 
