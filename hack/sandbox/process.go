@@ -242,9 +242,12 @@ func (p *Process) Log() string {
 }
 
 // LogTail returns the last lines of Log.
-func (p *Process) LogTail() string {
-	lines := strings.Split(strings.TrimSpace(p.Log()), "\n")
-	return strings.Join(lines[max(0, len(lines)-40):], "\n")
+func (p *Process) LogTail() string { return Tail(p.Log(), 40) }
+
+// Tail returns the last n lines of a text.
+func Tail(text string, n int) string {
+	lines := strings.Split(strings.TrimSpace(text), "\n")
+	return strings.Join(lines[max(0, len(lines)-n):], "\n")
 }
 
 // Await polls a probe until it returns nil, for some minutes at most.

@@ -203,6 +203,8 @@ func rabbitMQEnv(dir, nodeName string, distributionPort int, erlang string) []st
 		"RABBITMQ_LOG_BASE=" + dir,
 		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=" + erlang,
 		"RABBITMQ_CTL_ERL_ARGS=-start_epmd false +S 1:1 +sbwt none +sbwtdcpu none +sbwtdio none",
+		// By default every node on the machine pins its first scheduler to the same core.
+		"RABBITMQ_SCHEDULER_BIND_TYPE=u",
 		// The start script then becomes the node, instead of staying on as its parent.
 		"RUNNING_UNDER_SYSTEMD=true",
 	}

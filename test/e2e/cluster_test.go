@@ -48,25 +48,13 @@ func install(t *testing.T) *cluster {
 	for _, program := range image.Programs {
 		testenv.Binary(t, program)
 	}
-	t.Cleanup(func() { c.explainFailure(t) })
+	t.Cleanup(func() {
+		if t.Failed() {
+			box.Diagnose(context.Background(), t.Output())
+		}
+	})
 	require.NoError(t, box.Install(t.Context(), t.Output()))
 	return c
-}
-
-func (c *cluster) explainFailure(t *testing.T) {
-	if !t.Failed() {
-		return
-	}
-	for _, args := range []string{
-		"get pods --all-namespaces",
-		"get events --all-namespaces --field-selector=type=Warning",
-		"describe waybill --all-namespaces",
-		"logs --namespace=" + stack.ReleaseNamespace + " deployment/waybill-manager --tail=50",
-		"logs --namespace=" + demo + " --selector=app.kubernetes.io/managed-by=waybill --prefix --tail=15",
-	} {
-		out, err := c.Kubectl(context.Background(), strings.Fields(args)...)
-		t.Logf("kubectl %s (error: %v)\n%s", args, err, out)
-	}
 }
 
 func (c *cluster) kubectl(t *testing.T, namespace string, args ...string) string {

@@ -65,12 +65,7 @@ func (d *demo) services() string {
 	return manifests.String()
 }
 
-// awaitReady shows the resources if they do not become Ready.
 func (d *demo) awaitReady(ctx context.Context) error {
 	_, err := d.kubectl(ctx, "wait", "--for=condition=Ready", "--timeout=3m", "waybill", "--all")
-	if err != nil {
-		page, _ := d.kubectl(ctx, "describe", "waybill")
-		fmt.Println(page)
-	}
 	return err
 }

@@ -69,6 +69,11 @@ func (d *demo) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer d.db.Close()
+	defer func() {
+		if err != nil && ctx.Err() == nil {
+			d.box.Diagnose(ctx, os.Stderr)
+		}
+	}()
 	if err := d.deploy(ctx); err != nil {
 		return err
 	}

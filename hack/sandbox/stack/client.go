@@ -58,6 +58,24 @@ func (s *Sandbox) PodLog(namespace, name string) (string, error) {
 	return cluster.PodLog(s.kubernetesDir(), namespace, name)
 }
 
+// Diagnose prints the pods, the end of each one's log, and the state of Waybill's resources.
+func (s *Sandbox) Diagnose(ctx context.Context, out io.Writer) {
+	// What cannot be read is left out, because this explains a failure that has been reported already.
+	pods, _ := s.Kubectl(ctx, "get", "pods", "--all-namespaces")
+	for line := range strings.Lines(pods) {
+		fields := strings.Fields(line)
+		log, _ := s.PodLog(fields[0], fields[1])
+		_, _ = fmt.Fprintf(out, "%s%s\n\n", line, sandbox.Tail(log, 25))
+	}
+	resources, _ := s.Kubectl(ctx, "get", "waybill", "--all-namespaces", "--output=go-template="+conditionsPage)
+	_, _ = fmt.Fprintln(out, resources)
+}
+
+const conditionsPage = `{{range .items}}{{.kind}} {{.metadata.namespace}}/{{.metadata.name}}
+{{range .status.conditions}}  {{.type}}={{.status}} {{.reason}}: {{.message}}
+{{end}}{{range .status.warnings}}  Warning: {{.}}
+{{end}}{{end}}`
+
 // Enter puts the sandbox's addresses and programs into this process's environment, and moves the
 // calling goroutine into the sandbox's network. Processes that it starts then reach the servers.
 func (s *Sandbox) Enter(ctx context.Context) error {
