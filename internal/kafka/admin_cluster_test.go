@@ -36,6 +36,7 @@ func TestAdminOnAClusterOfItsOwn(t *testing.T) {
 	t.Run("replicas rise under load and across restarts", func(t *testing.T) { testReplicasRise(t, cluster) })
 	t.Run("the manager's documented ACLs are enough", func(t *testing.T) { testManagerACLs(t, cluster) })
 	t.Run("the relay's and consumer's documented ACLs are enough", func(t *testing.T) { testWorkloadACLs(t, cluster) })
+	t.Run("a publisher is told why it is refused", func(t *testing.T) { testPublisherRefusals(t, cluster) })
 	t.Run("nothing stale is verified while brokers fail", func(t *testing.T) { testFailingBrokers(t, cluster) })
 }
 

@@ -98,6 +98,7 @@ func (e *engine) read(intake context.Context) error {
 func (e *engine) send(ctx, intake context.Context) error {
 	defer close(e.done)
 	sweep := newSweep(e.parked, e.dispatcher)
+	tasks := taskRunner{sweep: newSweep(e.parked, e.dispatcher), config: e.dispatcher.config, state: e.dispatcher.state}
 	due := time.NewTimer(0)
 	defer due.Stop()
 	for {
@@ -110,8 +111,14 @@ func (e *engine) send(ctx, intake context.Context) error {
 			sweep.rewind()
 			due.Reset(0)
 		case <-due.C:
+			// The sweep waits for a task, or it would send rows that are about to be discarded.
+			var busy bool
 			var pause time.Duration
-			pause, err = sweep.step(ctx, intake)
+			if busy, pause, err = tasks.step(ctx, intake); busy {
+				sweep.rewind()
+			} else if err == nil {
+				pause, err = sweep.step(ctx, intake)
+			}
 			due.Reset(pause)
 		}
 		// A stop leaves the batch in hand unsettled, but lets earlier ones settle.

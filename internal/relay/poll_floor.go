@@ -14,6 +14,7 @@ const (
 	floorInterval = 100 * time.Millisecond
 	// A read from the very bottom is followed by this many times its length without one.
 	bottomReadRest = 50
+	maxBottomRest  = time.Minute
 )
 
 // floor is a number below which no row is left to find. Starting there saves
@@ -74,7 +75,7 @@ func (f *floor) begin(ctx context.Context, now time.Time) (int64, error) {
 // finish takes note of a read's rows, and of whether it was cut short.
 func (f *floor) finish(rows []Row, more bool, now time.Time) {
 	if !f.bottomBegan.IsZero() {
-		f.nextBottom, f.bottomBegan = now.Add(bottomReadRest*now.Sub(f.bottomBegan)), time.Time{}
+		f.nextBottom, f.bottomBegan = now.Add(min(bottomReadRest*now.Sub(f.bottomBegan), maxBottomRest)), time.Time{}
 	}
 	covered := f.final
 	if len(rows) > 0 {

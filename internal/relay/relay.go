@@ -104,7 +104,7 @@ func (r *Relay) Run(ctx context.Context) {
 	}
 }
 
-// followConfig applies changes of routes. It returns a config that needs a
+// followConfig applies the changes that need no restart. It returns a config that needs a
 // restart, or nil when ctx ends.
 func (r *Relay) followConfig(ctx context.Context) *relayspec.Config {
 	for sleep(ctx, r.timing.watch) {

@@ -47,7 +47,8 @@ func (t *Table) ownTables() []ownTable {
   holder text NOT NULL,
   host text NOT NULL,
   epoch bigint NOT NULL,
-  expires_at timestamptz NOT NULL
+  expires_at timestamptz NOT NULL,
+  tasks jsonb NOT NULL DEFAULT '{}'
 )`}, {
 		name: t.parkedSQL(), mark: "parked rows", rights: "SELECT, INSERT, UPDATE, DELETE", definition: `(
   seq bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,

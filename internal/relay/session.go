@@ -60,7 +60,10 @@ func (r *Relay) runSession(ctx context.Context, config relayspec.Config, holder 
 	case config.Suspend:
 		r.state.assume(relayspec.RoleSuspended, 0, "")
 		defer r.forgiveSoon()()
-		return r.observe(ctx, s, modeFor(config))
+		group, ctx := errgroup.WithContext(ctx)
+		group.Go(func() error { return r.observe(ctx, s, modeFor(config)) })
+		group.Go(func() error { return r.runTasks(ctx, s) })
+		return group.Wait()
 	case !claim.free:
 		r.state.assume(relayspec.RoleStandby, 0, "")
 		r.state.report(sessionProblem, nil)

@@ -82,7 +82,7 @@ func (s *state) assume(role relayspec.Role, epoch int64, claimedBy string) {
 	if s.status.Role == relayspec.RoleConflicted && role != relayspec.RoleConflicted {
 		s.problems[sessionProblem] = nil
 	}
-	s.status.Role, s.status.Epoch, s.status.ClaimedBy, s.status.Facts = role, epoch, claimedBy, nil
+	s.status.Role, s.status.Epoch, s.status.ClaimedBy, s.status.Facts, s.status.Task = role, epoch, claimedBy, nil, nil
 	s.problems[brokerProblem] = nil
 }
 
@@ -110,6 +110,15 @@ func (s *state) observed(facts *relayspec.Facts) {
 		}
 	}
 	s.status.Facts = facts
+}
+
+func (s *state) tasked(task *relayspec.TaskStatus) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if last := s.status.Task; task != nil && task.Done && last != nil && !last.Done {
+		s.log.Info("task done", "id", task.ID, "handled", task.Handled, "failure", task.Failure)
+	}
+	s.status.Task = task
 }
 
 // awaitConfirms starts the clock of unconfirmed publishes, and returns what stops it.

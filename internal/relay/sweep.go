@@ -1,16 +1,19 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/waybill-operator/waybill/internal/relayspec"
 )
 
-// sweep walks the parked table in order and sends whatever can now go. That is
-// the only way out of it, short of a DELETE: nobody has to release a row.
+// sweep walks the parked table in order and sends whatever can now go. So
+// nobody has to release a row.
 type sweep struct {
 	*parkedTable
 	dispatcher *dispatcher
@@ -25,10 +28,12 @@ type sweep struct {
 
 // parkedEntry is what is known of a parked row before its content is read.
 type parkedEntry struct {
-	seq   int64
-	lane  lane
-	size  int64
-	topic string
+	seq      int64
+	lane     lane
+	size     int64
+	topic    string
+	id       string
+	parkedAt time.Time
 	verdict
 }
 
@@ -62,10 +67,18 @@ func (s *sweep) step(ctx, intake context.Context) (time.Duration, error) {
 			s.rewind()
 			return interval, nil
 		}
-		sent, err := s.sendPage(ctx, intake, entries)
-		if err != nil || sent == 0 || intake.Err() != nil {
+		outcome, err := s.sendPage(ctx, intake, entries, func(parkedEntry) bool { return true })
+		if err != nil {
+			return 0, err
+		}
+		if len(outcome.gone)+len(outcome.changed) > 0 {
+			if leased, err := s.apply(ctx, outcome, "SELECT WHERE "+s.Fence); !leased {
+				return 0, cmp.Or(err, errLeaseLost)
+			}
+		}
+		if len(outcome.gone) == 0 || intake.Err() != nil {
 			// Rows that stay get a tenth of the time.
-			return min(9*time.Since(began), interval), err
+			return min(9*time.Since(began), interval), nil
 		}
 	}
 	return 0, nil
@@ -74,11 +87,15 @@ func (s *sweep) step(ctx, intake context.Context) (time.Duration, error) {
 func (s *sweep) list(ctx context.Context) (entries []parkedEntry, err error) {
 	_, err = s.run(ctx, query{
 		sql: fmt.Sprintf(`SELECT seq, coalesce(lane, 0), left(topic, 256), reason, detail, octet_length(id)::int8 + octet_length(topic)
-			+ coalesce(octet_length(key), 0) + coalesce(octet_length(payload), 0) + coalesce(octet_length(headers), 0) + coalesce(octet_length(column_headers), 0)
+			+ coalesce(octet_length(key), 0) + coalesce(octet_length(payload), 0) + coalesce(octet_length(headers), 0) + coalesce(octet_length(column_headers), 0),
+			left(id, 1024), (extract(epoch FROM parked_at) * 1e6)::int8
 			FROM %s WHERE seq > $1 ORDER BY seq LIMIT %d`, s.name, batchRows),
 		args: []any{s.cursor},
 		each: func(v [][]byte) error {
-			entries = append(entries, parkedEntry{int8Of(v[0]), int8Of(v[1]), int8Of(v[5]), string(v[2]), verdict{relayspec.ParkReason(v[3]), string(v[4])}})
+			entries = append(entries, parkedEntry{
+				seq: int8Of(v[0]), lane: int8Of(v[1]), topic: string(v[2]), verdict: verdict{relayspec.ParkReason(v[3]), string(v[4])},
+				size: int8Of(v[5]), id: string(v[6]), parkedAt: time.UnixMicro(int8Of(v[7])).UTC(),
+			})
 			return nil
 		},
 	})
@@ -86,7 +103,7 @@ func (s *sweep) list(ctx context.Context) (entries []parkedEntry, err error) {
 }
 
 // choose moves the cursor over entries, and returns up to a batch that is worth trying.
-func (s *sweep) choose(ctx context.Context, entries []parkedEntry) (map[int64]parkedEntry, error) {
+func (s *sweep) choose(ctx context.Context, entries []parkedEntry, wanted func(parkedEntry) bool) (map[int64]parkedEntry, error) {
 	lanes := make([]lane, len(entries))
 	for i, entry := range entries {
 		lanes[i] = entry.lane
@@ -101,7 +118,7 @@ func (s *sweep) choose(ctx context.Context, entries []parkedEntry) (map[int64]pa
 		entry := entries[i]
 		s.cursor = entry.seq
 		head, ordered := first[entry.lane]
-		if ordered && (head <= start || skipped[entry.lane]) || s.shut[entry.topic] == entry.reason {
+		if ordered && (head <= start || skipped[entry.lane]) || s.shut[entry.topic] == entry.reason || !wanted(entry) {
 			skipped[entry.lane], s.left = true, true
 			continue
 		}
@@ -111,15 +128,22 @@ func (s *sweep) choose(ctx context.Context, entries []parkedEntry) (map[int64]pa
 	return chosen, nil
 }
 
-// sendPage returns how many rows left the table.
-func (s *sweep) sendPage(ctx, intake context.Context, entries []parkedEntry) (int, error) {
-	chosen, err := s.choose(ctx, entries)
+// pageOutcome is what is to become of some parked rows, by seq.
+type pageOutcome struct {
+	gone    map[int64]bool
+	changed map[int64]verdict
+}
+
+// sendPage tries the wanted entries, up to a batch of them.
+func (s *sweep) sendPage(ctx, intake context.Context, entries []parkedEntry, wanted func(parkedEntry) bool) (pageOutcome, error) {
+	outcome := pageOutcome{map[int64]bool{}, map[int64]verdict{}}
+	chosen, err := s.choose(ctx, entries, wanted)
 	if err != nil || len(chosen) == 0 {
-		return 0, err
+		return outcome, err
 	}
 	rows, err := s.load(ctx, chosen)
 	if err != nil {
-		return 0, fmt.Errorf("read %s: %w", s.name, err)
+		return outcome, fmt.Errorf("read %s: %w", s.name, err)
 	}
 	shipment := newShipment(rows)
 	for i, row := range rows {
@@ -127,37 +151,39 @@ func (s *sweep) sendPage(ctx, intake context.Context, entries []parkedEntry) (in
 		shipment.lanes[i] = chosen[row.Position].lane
 	}
 	if err := s.dispatcher.dispatch(ctx, intake, shipment); err != nil {
-		return 0, err
+		return outcome, err
 	}
-
-	sent, changed, reasons, details := []int64{}, []int64{}, []string{}, []string{}
 	for i, row := range rows {
 		why, stays := shipment.turnedAway[i]
 		if !stays {
-			sent = append(sent, row.Position)
+			outcome.gone[row.Position] = true
 			continue
 		}
 		s.left = true
 		s.noteShut(row.Topic, why.reason)
 		if why.detail = why.storedDetail(); why != chosen[row.Position].verdict {
-			changed, reasons, details = append(changed, row.Position), append(reasons, string(why.reason)), append(details, why.detail)
+			outcome.changed[row.Position] = why
 		}
 	}
-	if len(sent)+len(changed) == 0 {
-		return 0, nil
+	return outcome, nil
+}
+
+// apply writes an outcome to the table, if the guard, a statement of the same transaction, yields a row.
+func (s *sweep) apply(ctx context.Context, outcome pageOutcome, guard string) (applied bool, err error) {
+	var changed []int64
+	var reasons, details []string
+	for seq, why := range outcome.changed {
+		changed, reasons, details = append(changed, seq), append(reasons, string(why.reason)), append(details, why.detail)
 	}
-	var leased bool
 	_, err = s.run(ctx, query{
-		sql: fmt.Sprintf(`WITH sent AS (DELETE FROM %[1]s WHERE seq = ANY ($1) AND %[2]s),
-			changed AS (UPDATE %[1]s SET reason = $3[array_position($2, seq)], detail = $4[array_position($2, seq)] WHERE seq = ANY ($2) AND %[2]s)
-			SELECT %[2]s`, s.name, s.Fence),
-		args: []any{sent, changed, reasons, details},
-		each: func(values [][]byte) error { leased = boolOf(values[0]); return nil },
+		sql: fmt.Sprintf(`WITH guard AS (%[2]s), gone AS (DELETE FROM %[1]s WHERE seq = ANY ($1) AND EXISTS (SELECT FROM guard)),
+			changed AS (UPDATE %[1]s SET reason = $3[array_position($2, seq)], detail = $4[array_position($2, seq)]
+				WHERE seq = ANY ($2) AND EXISTS (SELECT FROM guard))
+			SELECT EXISTS (SELECT FROM guard)`, s.name, guard),
+		args: []any{slices.Collect(maps.Keys(outcome.gone)), changed, reasons, details},
+		each: func(values [][]byte) error { applied = boolOf(values[0]); return nil },
 	})
-	if err == nil && !leased {
-		err = errLeaseLost
-	}
-	return len(sent), err
+	return applied && err == nil, err
 }
 
 func (s *sweep) noteShut(topic string, reason relayspec.ParkReason) {
@@ -170,15 +196,11 @@ func (s *sweep) noteShut(topic string, reason relayspec.ParkReason) {
 
 // load reads rows in order, with their seq as Position.
 func (s *sweep) load(ctx context.Context, chosen map[int64]parkedEntry) (rows []Row, err error) {
-	seqs := make([]int64, 0, len(chosen))
-	for seq := range chosen {
-		seqs = append(seqs, seq)
-	}
 	var kept slab
 	_, err = s.run(ctx, query{
 		sql: fmt.Sprintf(`SELECT seq, id, topic, key, CASE WHEN octet_length(payload) <= %[1]d THEN payload END, coalesce(octet_length(payload) > %[1]d, false),
 			headers, column_headers FROM %[2]s WHERE seq = ANY ($1) AND %[3]s ORDER BY seq`, maxPayload, s.name, s.Fence),
-		args: []any{seqs},
+		args: []any{slices.Collect(maps.Keys(chosen))},
 		each: func(v [][]byte) error {
 			row := Row{Position: int8Of(v[0]), ID: string(v[1]), Topic: string(v[2]), Key: kept.copy(v[3]), Payload: kept.copy(v[4]), unread: boolOf(v[5]), Headers: kept.copy(v[6])}
 			var err error

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
 // Parse reads a config file, applies the defaults and validates it.
@@ -91,6 +93,12 @@ func (c Config) Validate() error {
 	v.require(c.Owner != "", "owner is required: a name that this relay's replicas share and no other relay has")
 	v.require(c.RetryParked > 0, "retryParked must be positive")
 	c.Postgres.validate(&v)
+	if task := c.Task; task != nil {
+		v.require(task.ID != "", "task.id is required, so that the task is done only once")
+		oneOf(&v, "task.action", task.Action, delivery.Preview, delivery.Replay, delivery.Discard)
+		v.require(!task.Select.Before.IsZero(), "task.select.before is required, so that the task cannot touch newer rows")
+		v.require(task.Select.Max >= 0 && task.Select.PerSecond >= 0, "task.select.max and perSecond cannot be negative")
+	}
 
 	kafka, rabbit := c.Connection.Kafka != nil, c.Connection.RabbitMQ != nil
 	err := c.Connection.Validate()

@@ -1,0 +1,88 @@
+package rabbitmq_test
+
+import (
+	"fmt"
+	"strconv"
+	"sync"
+	"testing"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/waybill-operator/waybill/internal/rabbitmq"
+	"github.com/waybill-operator/waybill/pkg/delivery"
+	"github.com/waybill-operator/waybill/test/testenv"
+)
+
+func openPublisher(t *testing.T, v *testenv.VHost, options rabbitmq.PublisherOptions) *rabbitmq.Publisher {
+	publisher := rabbitmq.NewPublisher(&delivery.RabbitMQConnection{URL: v.URL}, options)
+	t.Cleanup(func() { assert.NoError(t, publisher.Close()) })
+	return publisher
+}
+
+func TestPublisherMatchesEveryReturnAmongConcurrentCalls(t *testing.T) {
+	t.Parallel()
+	v := testenv.RabbitMQ(t)
+	_, err := v.Channel(t).QueueDeclare("bound", true, false, false, false, nil)
+	require.NoError(t, err)
+	publisher := openPublisher(t, v, rabbitmq.PublisherOptions{})
+
+	var callers sync.WaitGroup
+	// The largest call has more returns than a channel has room for.
+	for _, count := range []int{1, 2, 16, 17, 3000} {
+		callers.Go(func() {
+			messages, want := make([]delivery.Message, count), make([]delivery.Outcome, count)
+			for i := range messages {
+				messages[i], want[i] = delivery.Message{ID: strconv.Itoa(i), Topic: "unbound"}, delivery.Unroutable
+				if i%7 == 1 {
+					messages[i].Topic, want[i] = "bound", delivery.Confirmed
+				}
+			}
+			for i, result := range publisher.Publish(t.Context(), messages) {
+				if !assert.Equal(t, want[i], result.Outcome, "message %d of %d: %v", i, count, result.Err) {
+					return
+				}
+			}
+		})
+	}
+	callers.Wait()
+}
+
+func TestRawPublishKeepsPropertiesButRoutesNoCopy(t *testing.T) {
+	t.Parallel()
+	v := testenv.RabbitMQ(t)
+	channel := v.Channel(t)
+	for _, queue := range []string{"dead", "bystander"} {
+		_, err := channel.QueueDeclare(queue, true, false, false, false, nil)
+		require.NoError(t, err)
+	}
+	results := openPublisher(t, v, rabbitmq.PublisherOptions{}).PublishRaw(t.Context(), []rabbitmq.Publishing{
+		{RoutingKey: "dead", Publishing: amqp.Publishing{MessageId: "bad", Expiration: "soon"}},
+		{RoutingKey: "dead", Publishing: amqp.Publishing{MessageId: "good", UserId: "another", CorrelationId: "c", Headers: amqp.Table{"n": int64(3), "CC": []any{"bystander"}}}},
+	})
+	assert.Equal(t, delivery.Invalid, results[0].Outcome, results[0].Err)
+	require.NoError(t, results[1].Err)
+
+	got, found, err := channel.Get("dead", true)
+	require.NoError(t, err)
+	require.True(t, found)
+	assert.Equal(t, []any{"good", "c", amqp.Persistent, amqp.Table{"n": int64(3)}}, []any{got.MessageId, got.CorrelationId, got.DeliveryMode, got.Headers})
+	_, found, err = channel.Get("bystander", true)
+	require.NoError(t, err)
+	assert.False(t, found)
+}
+
+func TestMissingExchangeBlamesNoMessageAndIsDeclaredOnlyIfAsked(t *testing.T) {
+	t.Parallel()
+	v := testenv.RabbitMQ(t)
+	message := []delivery.Message{{ID: "1", Topic: "any"}}
+	result := openPublisher(t, v, rabbitmq.PublisherOptions{Exchange: "events"}).Publish(t.Context(), message)[0]
+	assert.Equal(t, delivery.Refused, result.Outcome)
+	assert.Contains(t, fmt.Sprint(result.Err), "no exchange 'events'")
+
+	for _, kind := range []string{"fanout", "topic"} { // the second finds another type, and takes it
+		result = openPublisher(t, v, rabbitmq.PublisherOptions{Exchange: "events", DeclareAs: kind}).Publish(t.Context(), message)[0]
+		assert.Equal(t, delivery.Unroutable, result.Outcome, result.Err)
+	}
+}
