@@ -22,6 +22,7 @@ import (
 	"github.com/waybill-operator/waybill/internal/policy"
 	"github.com/waybill-operator/waybill/internal/secret"
 	"github.com/waybill-operator/waybill/internal/topology"
+	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
 // annotationRendered holds a hash of a child as Waybill last wrote it. It shows that a field was
@@ -132,6 +133,21 @@ func (a *auditor) brokerFor(ctx context.Context, access policy.Access, credentia
 	var err error
 	broker.CA, err = a.publicCA(ctx, access.Connection.Namespace, broker.CASecret())
 	return broker, err
+}
+
+// ownConnection is the way to the broker with the rights of a resource's own pods, for use by the manager.
+func (a *auditor) ownConnection(ctx context.Context, access policy.Access, credentials *v1alpha1.SecretRef) (delivery.Connection, error) {
+	if err := access.MayMoveMessages(credentials); err != nil {
+		return delivery.Connection{}, err
+	}
+	broker, err := a.brokerFor(ctx, access, credentials)
+	connection := broker.Connection(func(name string) (found *delivery.Secret) {
+		if err == nil {
+			found, err = observe.Secret(ctx, a.client, access.Namespace, name)
+		}
+		return found
+	})
+	return connection, err
 }
 
 // publicCA is the certificates in a Secret, or "" for no Secret.

@@ -94,6 +94,7 @@ func NewManager(config *rest.Config, options Options) (ctrl.Manager, error) {
 		(&BrokerConnectionReconciler{audit}).SetupWithManager(mgr),
 		(&DeliveryPolicyReconciler{audit}).SetupWithManager(mgr),
 		(&OutboxRelayReconciler{audit}).SetupWithManager(mgr),
+		(&DeadLetterReplayReconciler{auditor: audit}).SetupWithManager(mgr),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("cache", cacheReady(mgr)),
 	)

@@ -117,6 +117,9 @@ func (r *OutboxRelayReconciler) relayInput(ctx context.Context, resource *v1alph
 	if in.Broker, err = r.brokerFor(ctx, access, resource.Spec.CredentialsSecretRef); err != nil {
 		return in, err
 	}
+	if in.Task, err = r.relayTask(ctx, resource); err != nil {
+		return in, err
+	}
 	policies, err := r.policiesBehind(ctx, resource)
 	in.Routes = policy.RelayRoutes(resource, policies)
 	return in, err

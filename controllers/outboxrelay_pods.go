@@ -31,9 +31,9 @@ const (
 // +kubebuilder:rbac:groups="",resources=pods,verbs=list;watch;patch
 
 // askPods puts each pod's report in the outcome, or why it gives none.
-func (r *OutboxRelayReconciler) askPods(ctx context.Context, resource *v1alpha1.OutboxRelay, deployment *appsv1.Deployment, o *policy.RelayOutcome) error {
+func (a *auditor) askPods(ctx context.Context, resource *v1alpha1.OutboxRelay, deployment *appsv1.Deployment, o *policy.RelayOutcome) error {
 	var list corev1.PodList
-	if err := r.client.List(ctx, &list, client.InNamespace(resource.Namespace), client.MatchingLabels(child.ComponentRelay.Labels(resource.Name))); err != nil {
+	if err := a.client.List(ctx, &list, client.InNamespace(resource.Namespace), client.MatchingLabels(child.ComponentRelay.Labels(resource.Name))); err != nil {
 		return fmt.Errorf("list the relay's pods: %w", err)
 	}
 	pods := list.Items
@@ -49,7 +49,7 @@ func (r *OutboxRelayReconciler) askPods(ctx context.Context, resource *v1alpha1.
 	for i, report := range reports {
 		if report != nil {
 			o.Reports = append(o.Reports, policy.PodReport{Pod: pods[i].Name, Status: *report})
-			r.logFailure(ctx, r.refreshFiles(ctx, &pods[i], report, o.Revision), "refresh a relay's files", client.ObjectKeyFromObject(&pods[i]))
+			a.logFailure(ctx, a.refreshFiles(ctx, &pods[i], report, o.Revision), "refresh a relay's files", client.ObjectKeyFromObject(&pods[i]))
 		}
 	}
 	return nil
@@ -86,13 +86,13 @@ func whyNotRunning(pod *corev1.Pod) string {
 }
 
 // refreshFiles hastens a new config, and the new password that may be the cure for a problem.
-func (r *OutboxRelayReconciler) refreshFiles(ctx context.Context, pod *corev1.Pod, report *relayspec.Status, revision string) error {
+func (a *auditor) refreshFiles(ctx context.Context, pod *corev1.Pod, report *relayspec.Status, revision string) error {
 	var pause time.Duration
 	switch {
 	case revision != "" && report.RoutesRevision != revision:
 		pause = relayRecheck / 2
 	case report.Problem != nil && report.Role != relayspec.RoleConflicted:
-		pause = r.options.AuditInterval
+		pause = a.options.AuditInterval
 	default:
 		return nil
 	}
@@ -101,5 +101,5 @@ func (r *OutboxRelayReconciler) refreshFiles(ctx context.Context, pod *corev1.Po
 	}
 	before := client.MergeFrom(pod.DeepCopy())
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, annotationRefreshed, time.Now().UTC().Format(time.RFC3339Nano))
-	return client.IgnoreNotFound(r.client.Patch(ctx, pod, before))
+	return client.IgnoreNotFound(a.client.Patch(ctx, pod, before))
 }

@@ -38,6 +38,7 @@ func (r *OutboxRelayReconciler) SetupWithManager(mgr ctrl.Manager) error {
 		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(relayOfPod), builder.WithPredicates(predicate.Funcs{UpdateFunc: podMoved})).
 		Watches(&v1alpha1.BrokerConnection{}, handler.EnqueueRequestsFromMapFunc(r.relaysAffectedBy), edited).
 		Watches(&v1alpha1.DeliveryPolicy{}, handler.EnqueueRequestsFromMapFunc(r.relaysAffectedBy), builder.WithPredicates(predicate.Funcs{UpdateFunc: routeMoved})).
+		Watches(&v1alpha1.DeadLetterReplay{}, handler.EnqueueRequestsFromMapFunc(relayOfReplay)).
 		Watches(&v1alpha1.OutboxRelay{}, handler.Funcs{
 			UpdateFunc: func(ctx context.Context, e event.UpdateEvent, _ requestQueue) {
 				r.reauditFed(ctx, e.ObjectOld, e.ObjectNew)
@@ -50,6 +51,13 @@ func (r *OutboxRelayReconciler) SetupWithManager(mgr ctrl.Manager) error {
 
 func relayOfPod(_ context.Context, pod client.Object) []reconcile.Request {
 	return []reconcile.Request{{NamespacedName: client.ObjectKey{Namespace: pod.GetNamespace(), Name: pod.GetLabels()[child.LabelInstance]}}}
+}
+
+func relayOfReplay(_ context.Context, replay client.Object) []reconcile.Request {
+	if target := replay.(*v1alpha1.DeadLetterReplay).Spec.TargetRef; target.Kind == v1alpha1.KindOutboxRelay {
+		return []reconcile.Request{{NamespacedName: client.ObjectKey{Namespace: replay.GetNamespace(), Name: target.Name}}}
+	}
+	return nil
 }
 
 // podMoved leaves out the controller's own annotation, which would otherwise call it again.

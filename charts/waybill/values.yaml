@@ -19,6 +19,12 @@ rbac:
   # a BrokerConnection.
   aggregate: true
 
+replay:
+  # Install the admission policy that refuses a DeadLetterReplay whose requestedBy is not its creator.
+  admissionPolicy: true
+  # Have that policy also refuse a Replay or Discard that leaves requestedBy out.
+  requireRequestedBy: false
+
 # One manager leads, and the others stand by. Relays and dispatchers run on without any.
 replicas: 1
 # Time between two readings of each connection.

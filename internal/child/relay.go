@@ -23,6 +23,8 @@ type RelayInput struct {
 	// DatabaseCA is the public PEM of caSecretRef.
 	DatabaseCA string
 	Routes     relayspec.Routes
+	// Task is the replay of parked rows whose turn it is, if any.
+	Task *relayspec.Task
 }
 
 // Relay is the workload of an OutboxRelay, and the revision that its pods report once they run its
@@ -39,7 +41,7 @@ func Relay(resource *v1alpha1.OutboxRelay, in RelayInput) (w *Workload, revision
 	if in.DatabaseCA != "" {
 		config.Postgres.CAFile = w.addFile("database-ca.crt", in.DatabaseCA)
 	}
-	config.Routes = &in.Routes
+	config.Routes, config.Task = &in.Routes, in.Task
 	config.Routes.Revision = Hash(config, w.files)
 	if err := config.WithDefaults().Validate(); err != nil {
 		return nil, "", &topology.Problem{Reason: v1alpha1.ReasonInvalidSpec, Message: fmt.Sprintf("the relay's config is not valid: %v", err)}

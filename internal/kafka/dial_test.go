@@ -21,7 +21,9 @@ func TestMSKLoginIsSignedWithTheSecretAsItIsNow(t *testing.T) {
 	_, err := mechanism(spec, nil)
 	require.ErrorContains(t, err, "Secret aws has no key accessKeyId")
 
-	write := func(key, value string) { require.NoError(t, os.WriteFile(filepath.Join(dir, key), []byte(value), 0o600)) }
+	write := func(key, value string) {
+		require.NoError(t, os.WriteFile(filepath.Join(dir, key), []byte(value), 0o600))
+	}
 	write("accessKeyId", "FIRST")
 	write("secretAccessKey", "hunter2")
 	login, err := mechanism(spec, nil)

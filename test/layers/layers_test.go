@@ -55,6 +55,7 @@ var places = map[string]place{
 	"pkg/outbox":        {2, none},
 	"pkg/ttlcache":      {2, none},
 
+	"internal/letters":        {1, none},
 	"internal/pgstore":        {1, none},
 	"internal/publish":        {1, none},
 	"internal/relay/debezium": {1, none},

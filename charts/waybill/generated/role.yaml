@@ -71,6 +71,7 @@ rules:
   - waybill.dev
   resources:
   - brokerconnections
+  - deadletterreplays
   verbs:
   - get
   - list
@@ -85,6 +86,12 @@ rules:
   - outboxrelays/status
   verbs:
   - update
+- apiGroups:
+  - waybill.dev
+  resources:
+  - deadletterreplays/status
+  verbs:
+  - patch
 - apiGroups:
   - waybill.dev
   resources:

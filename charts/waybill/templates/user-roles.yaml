@@ -3,8 +3,8 @@
 {{- $write := list "create" "update" "patch" "delete" "deletecollection" }}
 {{- /* Kubernetes gives edit all that view has, and admin all that edit has. */}}
 {{- range list
-  (dict "role" "view" "verbs" $read "resources" (list "brokerconnections" "deliverypolicies" "outboxrelays"))
-  (dict "role" "edit" "verbs" $write "resources" (list "deliverypolicies" "outboxrelays"))
+  (dict "role" "view" "verbs" $read "resources" (list "brokerconnections" "deliverypolicies" "outboxrelays" "deadletterreplays"))
+  (dict "role" "edit" "verbs" $write "resources" (list "deliverypolicies" "outboxrelays" "deadletterreplays"))
   (dict "role" "admin" "verbs" $write "resources" (list "brokerconnections")) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,0 +1,236 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/waybill-operator/waybill/internal/letters"
+	"github.com/waybill-operator/waybill/pkg/delivery"
+)
+
+const (
+	replayClientID = "waybill-replay"
+	// trimEvery spaces out deletions, each of which waits for every replica.
+	trimEvery   = time.Second
+	trimTimeout = 20 * time.Second
+)
+
+// LetterBox is a pass over a dead-letter topic.
+//
+// A log can lose only its start. So letters leave by moving the start past them, and when one that
+// stays is in the way, it and all later ones that stay are first copied to the end.
+type LetterBox struct {
+	connection *delivery.KafkaConnection
+	settings   *delivery.KafkaSettings
+	reader     *rangeReader
+	publisher  *Publisher
+	size       int64
+
+	partitions map[int32]*letterPartition
+	lastTrim   time.Time
+	// trimming has the result of the deletion under way, if there is one.
+	trimming chan error
+}
+
+type letterPartition struct {
+	// start is the log's start, and done is the offset below which nothing is needed any more.
+	start, done int64
+	// blocked says that the letter at done stays. moving says that letters which stay are being copied.
+	blocked, moving bool
+}
+
+var _ letters.Box = (*LetterBox)(nil)
+
+// OpenLetters starts a pass over the committed letters that the topic holds now.
+func OpenLetters(ctx context.Context, c *delivery.KafkaConnection, settings *delivery.KafkaSettings) (_ *LetterBox, err error) {
+	b := &LetterBox{connection: c, settings: settings, partitions: map[int32]*letterPartition{}, lastTrim: time.Now()}
+	if b.reader, err = newRangeReader(c, settings.DeadLetterTopic); err != nil {
+		return nil, err
+	}
+	admin := kadm.NewClient(b.reader.client)
+	starts, startErr := admin.ListStartOffsets(ctx, settings.DeadLetterTopic)
+	ends, endErr := admin.ListCommittedOffsets(ctx, settings.DeadLetterTopic)
+	if err = errors.Join(startErr, endErr, starts.Error(), ends.Error()); err == nil {
+		b.publisher, err = NewPublisher(c, PublisherOptions{ClientID: replayClientID})
+	}
+	if err != nil {
+		b.reader.client.Close()
+		return nil, explain(err, "read topic "+settings.DeadLetterTopic)
+	}
+	for partition, start := range starts[settings.DeadLetterTopic] {
+		end := ends[settings.DeadLetterTopic][partition].Offset
+		b.partitions[partition] = &letterPartition{start: start.Offset, done: start.Offset}
+		b.size += max(end-start.Offset, 0)
+		b.reader.add(partition, start.Offset, end)
+	}
+	return b, nil
+}
+
+// Size implements [letters.Box].
+func (b *LetterBox) Size() int64 { return b.size }
+
+// Read implements [letters.Box].
+func (b *LetterBox) Read(ctx context.Context, limit int) ([]letters.Letter, error) {
+	records, err := b.reader.next(ctx, limit)
+	batch := make([]letters.Letter, len(records))
+	for i, record := range records {
+		batch[i] = readLetter(record)
+	}
+	return batch, err
+}
+
+func readLetter(record *kgo.Record) letters.Letter {
+	headers := messageOf(record).Headers
+	letter := letters.Letter{Receipt: record, ReplayedBy: headers.Get(delivery.HeaderReplay)}
+	letter.ID, letter.Reason, letter.FailedAt = headers.Get(delivery.HeaderID), letters.ReasonUnknown, record.Timestamp
+	letter.Seen(record.Timestamp)
+	if written, err := delivery.ParseLetter(headers); err == nil {
+		letter.Note(written)
+		if letter.ID == "" && written.Origin.Position != nil {
+			letter.ID = positionID(written.Origin)
+		}
+	}
+	return letter
+}
+
+// messageOf is the record as it is, with its id still among its headers.
+func messageOf(record *kgo.Record) delivery.Message {
+	m := delivery.Message{Topic: record.Topic, Key: record.Key, Payload: record.Value, Time: record.Timestamp}
+	m.Headers = make(delivery.Headers, len(record.Headers), len(record.Headers)+1)
+	for i, header := range record.Headers {
+		m.Headers[i] = delivery.Header(header)
+	}
+	return m
+}
+
+func recordOf(letter letters.Letter) *kgo.Record { return letter.Receipt.(*kgo.Record) }
+
+// Resend implements [letters.Box].
+func (b *LetterBox) Resend(ctx context.Context, batch []letters.Letter, replayID string) []delivery.Result {
+	mark := delivery.Header{Key: delivery.HeaderReplay, Value: []byte(replayID)}
+	messages := make([]delivery.Message, len(batch))
+	for i, letter := range batch {
+		m := messageOf(recordOf(letter))
+		m.Topic, m.Time = b.settings.ReplayTopic, time.Time{}
+		m.Headers = append(slices.DeleteFunc(m.Headers, func(h delivery.Header) bool { return h.Key == mark.Key }), mark)
+		messages[i] = m
+	}
+	return b.publisher.Publish(ctx, messages)
+}
+
+// Settle implements [letters.Box].
+func (b *LetterBox) Settle(ctx context.Context, batch []letters.Letter) error {
+	var staying []*kgo.Record
+	done := map[int32]int64{}
+	for _, letter := range batch {
+		record := recordOf(letter)
+		p := b.partitions[record.Partition]
+		if letter.Taken && p.blocked && !p.moving {
+			if err := b.moveRange(ctx, record.Partition, max(p.done, done[record.Partition]), record.Offset); err != nil {
+				return err
+			}
+			p.moving = true
+		}
+		if !letter.Taken {
+			if p.blocked = true; !p.moving {
+				continue
+			}
+			staying = append(staying, record)
+		}
+		done[record.Partition] = record.Offset + 1
+	}
+	if err := b.moveToEnd(ctx, staying); err != nil {
+		return err
+	}
+	for partition, offset := range done {
+		b.partitions[partition].done = offset
+	}
+	if time.Since(b.lastTrim) < trimEvery {
+		return nil
+	}
+	return b.trim(ctx)
+}
+
+// moveRange reads again letters that were passed over, as they were not kept in memory.
+func (b *LetterBox) moveRange(ctx context.Context, partition int32, from, to int64) error {
+	reader, err := newRangeReader(b.connection, b.settings.DeadLetterTopic)
+	if err != nil {
+		return err
+	}
+	defer reader.client.Close()
+	reader.add(partition, from, to)
+	for {
+		records, err := reader.next(ctx, letters.MaxBatch)
+		if err != nil || len(records) == 0 {
+			return err
+		}
+		if err := b.moveToEnd(ctx, records); err != nil {
+			return err
+		}
+	}
+}
+
+func (b *LetterBox) moveToEnd(ctx context.Context, records []*kgo.Record) error {
+	messages := make([]delivery.Message, len(records))
+	for i, record := range records {
+		messages[i] = messageOf(record)
+	}
+	for _, result := range b.publisher.Publish(ctx, messages) {
+		if result.Outcome != delivery.Confirmed {
+			return fmt.Errorf("keep a letter in %s: %w", b.settings.DeadLetterTopic, result.Err)
+		}
+	}
+	return nil
+}
+
+// trim waits for the last deletion, and starts one of all that is done.
+func (b *LetterBox) trim(ctx context.Context) error {
+	if b.trimming != nil {
+		err := <-b.trimming
+		if b.trimming = nil; err != nil {
+			return explain(err, "delete handled letters from "+b.settings.DeadLetterTopic)
+		}
+	}
+	var offsets kadm.Offsets
+	for _, partition := range slices.Sorted(maps.Keys(b.partitions)) {
+		if p := b.partitions[partition]; p.done > p.start {
+			offsets.AddOffset(b.settings.DeadLetterTopic, partition, p.done, -1)
+			p.start = p.done
+		}
+	}
+	if b.lastTrim = time.Now(); len(offsets) == 0 {
+		return nil
+	}
+	result := make(chan error, 1)
+	b.trimming = result
+	go func() {
+		// It outlives the call that starts it, and the next trim waits for it.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), trimTimeout)
+		defer cancel()
+		deleted, err := kadm.NewClient(b.reader.client).DeleteRecords(ctx, offsets)
+		result <- errors.Join(err, deleted.Error())
+	}()
+	return nil
+}
+
+// Close implements [letters.Box].
+func (b *LetterBox) Close(ctx context.Context) error {
+	defer b.reader.client.Close()
+	if b.reader.finished() {
+		// Transaction markers after the last letter would otherwise count as letters for ever.
+		for partition, p := range b.partitions {
+			if p.done == b.reader.lastRecordEnd[partition] {
+				p.done = b.reader.ends[partition]
+			}
+		}
+	}
+	// The second call waits for the deletion that the first starts.
+	return errors.Join(b.trim(ctx), b.trim(ctx), b.publisher.Close())
+}
