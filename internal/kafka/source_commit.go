@@ -166,7 +166,7 @@ func (g *groupSession) commitOffsets(ctx context.Context, writes []offsetWrite) 
 		for _, topic := range response.Topics {
 			for _, partition := range topic.Partitions {
 				write, known := byPartition[assignment{topic.Topic, partition.Partition}]
-				if err := kerr.ErrorForCode(partition.ErrorCode); err != nil && !topicIsGone(err) {
+				if err := kerr.ErrorForCode(partition.ErrorCode); err != nil && !g.tierIsGone(topic.Topic, err) {
 					failure = fmt.Errorf("%s partition %d: %w", topic.Topic, partition.Partition, err)
 				} else if known {
 					saved = append(saved, write)

@@ -20,6 +20,8 @@ import (
 )
 
 const (
+	// handoverGrace is how long running handlers get to finish when their partition moves.
+	handoverGrace = time.Second
 	// handoverTimeout bounds the last commit for partitions that are given up.
 	handoverTimeout = 2 * time.Second
 	leaveTimeout    = time.Second
@@ -223,7 +225,7 @@ func (g *groupSession) takeOver(_ context.Context, _ *kgo.Client, response *kmsg
 			err = errors.Join(err, kerr.ErrorForCode(fetched.ErrorCode))
 			if errors.Is(err, source.ErrUnreadable) {
 				g.Logger.Warn("Starting from the committed offset alone", "topic", where.topic, "partition", where.partition, "error", err)
-			} else if err != nil && !topicIsGone(err) {
+			} else if err != nil && !g.tierIsGone(where.topic, err) {
 				return fmt.Errorf("offset of %s partition %d: %w", where.topic, where.partition, err)
 			}
 			g.install(claimPartition(where, inherited, g.self))
@@ -239,6 +241,11 @@ func (g *groupSession) install(p *claimedPartition) {
 		go g.sink.Revoke(0, old.claim)
 	}
 	p.session, g.partitions[p.assignment] = g, p
+}
+
+// tierIsGone reports whether err is only that of a retired tier which has been deleted.
+func (g *groupSession) tierIsGone(topic string, err error) bool {
+	return topic != g.kafka.Topic && topicIsGone(err)
 }
 
 func topicIsGone(err error) bool {
@@ -261,7 +268,7 @@ func (g *groupSession) handOver(partitions []*claimedPartition) {
 	if len(partitions) == 0 {
 		return
 	}
-	g.sink.Revoke(source.RevokeGrace, claimsOf(partitions)...)
+	g.sink.Revoke(handoverGrace, claimsOf(partitions)...)
 	g.mu.Lock()
 	for _, p := range partitions {
 		if p.announced != 0 {

@@ -28,9 +28,10 @@ type claimedPartition struct {
 	position int64
 	// expected are the offsets that the last owner left unsettled and that have not come yet.
 	expected source.Window
-	// crashed holds until the first record, which fixes suspectEnd.
-	crashed    bool
-	suspectEnd int64
+	// abrupt means that the last owner did not hand over, and orphaned that it was another process too.
+	abrupt, orphaned bool
+	// unknownEnd is how far such an owner may have read.
+	unknownEnd int64
 	// early are fetched retries, the first of which is not yet due.
 	early []arrival
 
@@ -64,7 +65,8 @@ func claimPartition(where assignment, inherited checkpoint, self uint64) *claime
 		claim:      source.NewClaim(),
 		position:   inherited.base(),
 		expected:   slices.Clone(inherited.pending),
-		crashed:    inherited.owner != 0,
+		abrupt:     inherited.owner != 0,
+		orphaned:   inherited.owner != 0 && inherited.owner != self,
 	}
 	if p.notes == nil {
 		p.notes = map[int64]source.Note{}
@@ -88,10 +90,9 @@ func (p *claimedPartition) clearMarks() {
 func (p *claimedPartition) admit(a arrival) *source.Delivery {
 	p.version++
 	if p.announced == 0 {
-		p.announced = p.version
-	}
-	if p.crashed {
-		p.crashed, p.suspectEnd = false, min(a.logEnd, p.next+crashReach)
+		if p.announced = p.version; p.abrupt {
+			p.unknownEnd = min(a.logEnd, p.next+crashReach)
+		}
 	}
 	// What compaction or retention removed will never come. Nor will what was cut from the log.
 	cut := a.offset < p.next && a.epoch > p.epoch
@@ -121,7 +122,8 @@ func (p *claimedPartition) admit(a arrival) *source.Delivery {
 	d := a.delivery
 	_, noted := p.notes[a.offset]
 	d.Claim, d.Receipt = p.claim, recordReceipt{p, a.offset}
-	d.Redelivered = inherited || noted || a.offset < p.suspectEnd
+	d.Redelivered = inherited || noted || a.offset < p.unknownEnd
+	d.Suspect = p.orphaned && a.offset < p.unknownEnd
 	return d
 }
 

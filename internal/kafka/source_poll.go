@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -28,8 +29,7 @@ func (g *groupSession) pollLoop(ctx context.Context) {
 			g.client.AllowRebalance()
 			g.fetches.polled(g.client, g.sourcePartitions())
 			fetches.EachError(func(topic string, _ int32, err error) {
-				tierIsGone := topic != g.kafka.Topic && topicIsGone(err)
-				if !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, errFetchBudget) && !tierIsGone {
+				if !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, errFetchBudget) && !g.tierIsGone(topic, err) {
 					complain(err, "topic", topic)
 				}
 			})
@@ -96,8 +96,13 @@ func (g *groupSession) admitFetched(fetches kgo.Fetches) (offers []*source.Deliv
 		defer g.mu.Unlock()
 		where := assignment{fetched.Topic, fetched.Partition}
 		p := g.partitions[where]
-		if p == nil || arrivals[0].offset < p.position {
-			g.Logger.Warn("Reading a partition afresh, since its log no longer matches the group's offset",
+		switch rewound := p != nil && arrivals[0].offset < p.position; {
+		case p == nil, rewound && p.announced != 0:
+			// Going on from here would pass over what is unsettled. The next session starts from the commit.
+			g.fail(fmt.Errorf("%s partition %d was not read from where this consumer had got to", where.topic, where.partition))
+			return
+		case rewound:
+			g.Logger.Warn("Reading a partition afresh, since its log no longer reaches the group's offset",
 				"topic", where.topic, "partition", where.partition, "offset", arrivals[0].offset)
 			p = claimPartition(where, checkpoint{next: arrivals[0].offset, epoch: -1}, g.self)
 			g.install(p)

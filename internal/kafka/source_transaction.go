@@ -241,8 +241,9 @@ func (g *groupSession) addOffsets(ctx context.Context, member string, generation
 		return err
 	}
 	for _, topic := range committed.Topics {
+		settles := slices.ContainsFunc(staged, func(s *stagedWrite) bool { return s.partition.topic == topic.Topic })
 		for _, partition := range topic.Partitions {
-			if err := kerr.ErrorForCode(partition.ErrorCode); err != nil && !topicIsGone(err) {
+			if err := kerr.ErrorForCode(partition.ErrorCode); err != nil && (settles || !g.tierIsGone(topic.Topic, err)) {
 				return fmt.Errorf("%s partition %d: %w", topic.Topic, partition.Partition, err)
 			}
 		}

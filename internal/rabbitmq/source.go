@@ -13,6 +13,9 @@ import (
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
+// deathsSize is more than the headers that the ladder adds to a message, in bytes.
+const deathsSize = 32 << 10
+
 // Source is the [source.Source] for RabbitMQ. Dead letters leave on a
 // connection of their own, since a broker alarm blocks the acks of any that publishes.
 type Source struct {
@@ -99,16 +102,10 @@ func (s *Source) Commit(ctx context.Context, deliveries ...*source.Delivery) err
 func (s *Source) Forward(ctx context.Context, d *source.Delivery, letter delivery.Letter) error {
 	receipt := receiptOf(d)
 	if letter.Reason == delivery.ReasonRetry {
-		if err := receipt.subscription.checkLadder(); err != nil {
-			return err
+		if fieldSize(receipt.original.Headers)+deathsSize > receipt.subscription.conn.Config.FrameSize {
+			return errors.New("the headers nearly fill a frame, and what the broker adds would make the message unreadable")
 		}
-		receipt.subscription.journal.erase(receipt)
-		if err := receipt.subscription.acks.reject(receipt.tag, d.Size); err != nil {
-			return err
-		}
-		// The reject cannot be taken back, so not hearing of it is no reason to keep the message.
-		_ = receipt.subscription.acks.await(ctx)
-		return nil
+		return receipt.subscription.reject(ctx, d)
 	}
 	var result delivery.Result
 	for i, form := range source.LetterForms(letter) {
@@ -116,6 +113,10 @@ func (s *Source) Forward(ctx context.Context, d *source.Delivery, letter deliver
 		if result.Outcome != delivery.Invalid {
 			break
 		}
+	}
+	if result.Outcome == delivery.Invalid {
+		// No client can publish it again, but the broker can move it, and parks it in the end.
+		return receipt.subscription.reject(ctx, d)
 	}
 	if result.Err != nil {
 		return fmt.Errorf("publish to exchange %s: %w", topology.ParkExchange(s.queue), result.Err)

@@ -48,6 +48,7 @@ func (s *subscription) read(raw *amqp.Delivery, now time.Time) *source.Delivery 
 		Claim:       s.claim,
 		Note:        source.Note{Failures: receipt.retries},
 		Redelivered: raw.Redelivered,
+		Suspect:     raw.Redelivered,
 		Size:        len(raw.Body) + source.Overhead,
 		Deadline:    now.Add(s.BrokerTimeout - s.BrokerTimeout/timeoutMargin),
 		Receipt:     receipt,

@@ -197,6 +197,9 @@ func (j *attemptJournal) connect(ctx context.Context) (*journalLink, error) {
 		return nil, j.failure
 	}
 	link, err := j.open(ctx)
+	if errors.Is(ctx.Err(), context.Canceled) && err != nil {
+		return nil, err
+	}
 	if err != nil {
 		j.failure, j.failedAt = fmt.Errorf("stream %s, on which the consumer needs all three permissions: %w", j.stream, err), time.Now()
 		return nil, j.failure

@@ -85,9 +85,14 @@ func (s *Source) subscribe(ctx context.Context, sink source.Sink, window *prefet
 		default:
 		}
 	} else {
+		// A shutdown has had its drain. A change of prefetch can wait for the handlers.
+		grace := s.Settings.Timeout
+		if ctx.Err() != nil {
+			grace = 0
+		}
 		// The consumer is not cancelled first, since a standby would take over while these still run.
 		background.Go(func() { discard(incoming) })
-		sink.Revoke(source.RevokeGrace, sub.claim)
+		sink.Revoke(grace, sub.claim)
 		s.ready.Store(false)
 		flushCtx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 		defer cancel()
@@ -156,6 +161,21 @@ func (s *subscription) renew(d *source.Delivery, sink source.Sink) {
 		}
 	}
 	sink.Offer(d)
+}
+
+// reject sends d down the retry ladder.
+func (s *subscription) reject(ctx context.Context, d *source.Delivery) error {
+	if err := s.checkLadder(); err != nil {
+		return err
+	}
+	receipt := receiptOf(d)
+	s.journal.erase(receipt)
+	if err := s.acks.reject(receipt.tag, d.Size); err != nil {
+		return err
+	}
+	// The reject cannot be taken back, so not hearing of it is no reason to keep the message.
+	_ = s.acks.await(ctx)
+	return nil
 }
 
 // checkLadder keeps a reject from a queue that has no ladder yet, where it would drop the message.

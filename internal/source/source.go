@@ -70,6 +70,8 @@ type Delivery struct {
 	Note Note
 	// Redelivered means that another consumer, or an earlier connection, may have held this copy.
 	Redelivered bool
+	// Suspect means that the one who held it may have died.
+	Suspect bool
 	// Malformed, if set, is why no handler may see the message.
 	Malformed error
 	// Size is about how much memory it takes.
@@ -147,9 +149,6 @@ func Complainer(log *slog.Logger, message string) func(err error, fields ...any)
 		sometimes.Do(func() { log.Warn(message, append(fields, "error", err)...) })
 	}
 }
-
-// RevokeGrace is how long running handlers get to finish when their messages are given up in good order.
-const RevokeGrace = time.Second
 
 // RetryPause is the wait before a source tries its broker again.
 var RetryPause = delivery.Backoff{Initial: 50 * time.Millisecond, Multiplier: 2, Max: 3 * time.Second}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 
 	"github.com/waybill-operator/waybill/internal/source"
 	"github.com/waybill-operator/waybill/pkg/delivery"
@@ -27,6 +28,8 @@ type engine struct {
 	metrics *metrics
 	// stage has a place for each call. A suspect takes them all, to run alone.
 	stage *semaphore.Weighted
+	// noteTrouble keeps a store of notes that is down from filling the log.
+	noteTrouble rate.Sometimes
 
 	mu     sync.Mutex
 	work   sync.Cond // something can be taken
@@ -73,6 +76,7 @@ func newEngine(config Config, kind handlerKind, from source.Source, handle handl
 		calls:  map[*call]struct{}{},
 		pause:  newBreaker(config.ProbeInterval),
 	}
+	e.noteTrouble.Interval = noteTimeout
 	e.work.L, e.room.L, e.quiet.L = &e.mu, &e.mu, &e.mu
 	var err error
 	e.metrics, err = registerMetrics(config)

@@ -193,6 +193,29 @@ func TestALongOutageIsProbedSinglyAndSpendsNothing(t *testing.T) {
 	})
 }
 
+func TestTenFailuresInARowPauseIntakeAndOneSuccessResumesIt(t *testing.T) {
+	for failing, paused := range map[int]bool{9: false, 10: true} {
+		synctest.Test(t, func(t *testing.T) {
+			config, started := testConfig(), time.Now()
+			config.Settings.Concurrency, config.MaxInFlight = 1, 100
+			waits := map[int]time.Duration{}
+			drive(t, must(t)(New(config, func(_ context.Context, m *Message) error {
+				n, _ := strconv.Atoi(m.ID)
+				if m.Attempt > 1 {
+					return nil
+				}
+				if waits[n] = time.Since(started); n < failing {
+					return errDeclined
+				}
+				return nil
+			})), newMemorySource(numbered(20)...), time.Second)
+			assert.Zero(t, waits[failing-1])
+			assert.Equal(t, paused, waits[failing] > 0)
+			assert.Equal(t, waits[failing], waits[19])
+		})
+	}
+}
+
 // On a fake clock, the time taken is exact.
 func TestMessagesThatKeepFailingDoNotSlowTheOthers(t *testing.T) {
 	for name, failure := range map[string]error{"failing": errDeclined, "permanent": Permanent(errDeclined)} {

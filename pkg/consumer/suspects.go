@@ -10,7 +10,7 @@ import (
 )
 
 // A message that kills the process is found in three steps, and a first
-// delivery pays for none of them. After one crash, redelivered messages are
+// delivery pays for none of them. After one crash, the messages that come back are
 // marked before they run. After a second, those with a mark run alone. A crash
 // then can only be that message's doing, and all three count as its attempts.
 const crashesToBlame = 3
@@ -72,7 +72,7 @@ func (e *engine) screen(j *job) bool {
 	defer cancel()
 	travelled := j.Note.Failures
 	if err := e.source.Recall(ctx, j.Delivery); err != nil && j.Claim.Open().Err() == nil {
-		e.log(j).Warn("Cannot read the message's earlier attempts", "error", err)
+		e.noteTrouble.Do(func() { e.log(j).Warn("Cannot read the message's earlier attempts", "error", err) })
 	}
 	reason, cause := delivery.ReasonAttemptsExhausted, errSpent
 	switch j.Note.Mark {
@@ -86,7 +86,9 @@ func (e *engine) screen(j *job) bool {
 		reason, cause = delivery.ReasonCrashed, errCrashed
 		e.log(j).Error("The last consumer died while it was handling this message alone")
 	}
-	j.mark, j.Note.Mark = min(j.Note.Mark+1, source.Blamed), source.Idle
+	if j.Suspect || j.Note.Mark != source.Idle {
+		j.mark, j.Note.Mark = min(j.Note.Mark+1, source.Blamed), source.Idle
+	}
 
 	// A retry that was under way when the limit was lowered still gets its attempt.
 	if j.Note.Failures > travelled && j.Note.Failures >= settings.Retry.MaxAttempts {
@@ -123,7 +125,9 @@ func (e *engine) remember(jobs ...*job) {
 	ctx, cancel := context.WithTimeout(claim, noteTimeout)
 	defer cancel()
 	if err := e.source.Remember(ctx, deliveries(jobs)...); err != nil && claim.Err() == nil {
-		e.log(jobs[0]).Warn("Cannot store the message's attempts, so a crash would forget them", "error", err)
+		e.noteTrouble.Do(func() {
+			e.log(jobs[0]).Warn("Cannot store the message's attempts, so a crash would forget them", "error", err)
+		})
 	}
 }
 

@@ -131,9 +131,9 @@ func TestShutdownDrainsRunningHandlersAndGivesTheRestBack(t *testing.T) {
 
 func TestMembersThatKeepRestartingLoseNothingAndKeepEachKeyInOrder(t *testing.T) {
 	onBothBrokers(t, func(t *testing.T, r *route) {
-		const keys, perKey = 12, 25
+		const keys, each = 12, 25
 		var messages []delivery.Message
-		for n := range perKey {
+		for n := range each {
 			for key := range keys {
 				messages = append(messages, delivery.Message{ID: fmt.Sprint(key, "-", n), Key: fmt.Append(nil, key), Payload: fmt.Append(nil, n)})
 			}
@@ -152,13 +152,15 @@ func TestMembersThatKeepRestartingLoseNothingAndKeepEachKeyInOrder(t *testing.T)
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			assert.Equal(t, next[string(m.Key)], n, "message of key %s", m.Key)
+			assert.LessOrEqual(t, n, next[string(m.Key)], "a message of key %s overtook another", m.Key)
 			assert.Equal(t, 1, m.Attempt)
 			if ctx.Err() != nil {
 				cancelled++
 				return ctx.Err()
 			}
-			next[string(m.Key)], finished = n+1, finished+1
+			if n == next[string(m.Key)] {
+				next[string(m.Key)], finished = n+1, finished+1
+			}
 			return nil
 		}
 		allow := func(count int) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/waybill-operator/waybill/internal/topology"
 	"github.com/waybill-operator/waybill/pkg/consumer"
@@ -71,6 +72,18 @@ func TestKafkaDrainsARetiredTierAndOutlivesAnyTier(t *testing.T) {
 	assert.Equal(t, 3, k.awaitDeadLetters(1)[0].Letter.Attempts)
 	c.stop()
 	assert.Equal(t, []int{1, 2, 3}, seen.attemptsOf("bad"))
+}
+
+func TestKafkaReadsFromTheStartWhenTheOffsetIsPastTheLog(t *testing.T) {
+	t.Parallel()
+	k := newKafka(t, 1)
+	var offsets kadm.Offsets
+	offsets.AddOffset(k.topic, 0, 1000, -1)
+	require.NoError(t, k.space.Admin.CommitAllOffsets(t.Context(), k.names.Group, offsets))
+	k.publish(numbered("m", 3)...)
+	c := k.consume(failing(""))
+	c.await(3, "attempts_total", "success")
+	k.finish(c)
 }
 
 func TestKafkaStartingFromLatestDoesNotMoveWithARestart(t *testing.T) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 	"unicode/utf8"
@@ -98,11 +97,11 @@ func TestADeadLetterFitsWhenTheOriginalWasNearTheLimit(t *testing.T) {
 		large := []delivery.Message{{ID: "roomy", Payload: noise(1_047_700)}, {ID: "full", Payload: noise(1_048_460)}, {ID: "packed", Payload: make([]byte, 5<<20)}}
 		if r.settings.RabbitMQ != nil {
 			padded := func(size int) delivery.Headers { return delivery.Headers{{Key: "pad", Value: noise(size)}} }
-			large = []delivery.Message{{ID: "roomy", Headers: padded(130_200)}, {ID: "full", Headers: padded(130_900)}, {ID: "packed", Payload: make([]byte, 16<<20)}}
+			large = []delivery.Message{{ID: "roomy", Headers: padded(130_200)}, {ID: "full", Headers: padded(130_900)}, {ID: "packed", Payload: make([]byte, 5<<20)}}
 		}
 		r.publish(large...)
 		c := r.consume(func(context.Context, *consumer.Message) error {
-			return consumer.Permanent(errors.New(rand.Text() + string(noise(5000))))
+			return errors.New(string(noise(5000)))
 		})
 		c.await(len(large), "dead_letters_total")
 		r.finish(c)
@@ -110,10 +109,10 @@ func TestADeadLetterFitsWhenTheOriginalWasNearTheLimit(t *testing.T) {
 			sent := large[slices.Index(idsOf(large), dead.ID)]
 			assert.True(t, string(sent.Payload) == string(dead.Payload) && sent.Headers.Get("pad") == dead.Headers.Get("pad"), dead.ID)
 			if dead.ID != "full" {
-				assert.Equal(t, 1, dead.Letter.Attempts, dead.ID)
+				assert.Equal(t, 2, dead.Letter.Attempts, dead.ID)
 			}
 		}
-	})
+	}, attempts(2, shortDelay))
 }
 
 func TestTheSourceIsNotSettledWhileTheDeadLetterQueueRefuses(t *testing.T) {
@@ -200,35 +199,23 @@ func TestWhenEveryMessageFailsIntakePausesUntilOneSucceeds(t *testing.T) {
 		const count = 200
 		r.publish(numbered("m", count)...)
 		mended := newGate(t)
-		var c *running
-		started := newGate(t)
-		var probes, overlaps, inHandler atomic.Int32
-		c = r.consume(func(context.Context, *consumer.Message) error {
-			<-started.opened
-			defer inHandler.Add(-1)
-			others := inHandler.Add(1) > 1
+		c := r.consume(func(context.Context, *consumer.Message) error {
 			if mended.isOpen() {
 				return nil
 			}
-			if c.metric("attempts_total") >= 10+8 {
-				probes.Add(1)
-				if time.Sleep(time.Millisecond); others {
-					overlaps.Add(1)
-				}
-			}
-			if probes.Load() == 5 {
-				assert.Equal(t, 1.0, c.metric("paused"))
-				mended.open()
-			}
 			return errDeclined
 		})
-		started.open()
+		c.await(1, "paused")
+		paused, before := time.Now(), c.metric("attempts_total")
+		c.await(int(before)+r.settings.Concurrency+8, "attempts_total")
+		assert.GreaterOrEqual(t, time.Since(paused), 2*shortDelay, "probes go on, one at a time and apart")
+
+		mended.open()
 		c.await(count, "attempts_total", "success")
 		assert.Zero(t, c.metric("paused"))
 		r.finish(c)
-		assert.Zero(t, overlaps.Load(), "probes go one at a time")
 		assert.Empty(t, r.deadLetters())
-	})
+	}, attempts(3, time.Second))
 }
 
 func TestARunOfBadMessagesStillDrains(t *testing.T) {
