@@ -39,8 +39,8 @@ type walSource struct {
 	replication *pgconn.PgConn
 	// snapshot is in a transaction. If it is there from the start, it has the snapshot of the slot's creation.
 	snapshot *pgconn.PgConn
-	// streamOnly is set once the server has refused a catch-up through SQL.
-	streamOnly bool
+	// streamOnly is set once the server has refused a catch-up through SQL, and noSpareSlot a copy of the slot.
+	streamOnly, noSpareSlot bool
 	// farBehind asks the stream to make way for a catch-up.
 	farBehind atomic.Bool
 
@@ -181,8 +181,8 @@ func (w *walSource) follow(ctx context.Context, until pglogrepl.LSN) error {
 		if slot == nil {
 			return errWALChanged
 		}
-		if from := w.feed.safePosition(); !w.streamOnly && slot.worthCatchingUp(from) {
-			err = w.catchUp(ctx, min(from+catchUpChunk, slot.end, until))
+		if !w.streamOnly && slot.worthCatchingUp(w.feed.safePosition()) {
+			err = w.catchUp(ctx, slot, min(slot.end, until))
 		} else {
 			err = w.readStream(ctx, until)
 		}

@@ -150,7 +150,7 @@ func (r *rig) await(sql string, args ...any) {
 	})
 }
 
-const ownSlot = ` FROM pg_replication_slots WHERE database = current_database()`
+const ownSlot = ` FROM pg_replication_slots WHERE database = current_database() AND NOT temporary`
 
 func (r *rig) slot() string { return value[string](r, "SELECT slot FROM waybill_slots") }
 func (r *rig) now() string  { return value[string](r, "SELECT pg_current_wal_insert_lsn()::text") }

@@ -59,7 +59,7 @@ func TestVolume(t *testing.T) {
 		r.exec("TRUNCATE outboxevent")
 		r.broker.Cut()
 		relay := r.start()
-		r.await(`SELECT count(*) = 1 FROM pg_stat_activity WHERE query LIKE 'SELECT data FROM pg_logical_slot_peek%' AND wait_event = 'ClientWrite'`)
+		r.await(`SELECT count(*) = 2 FROM pg_stat_activity WHERE query LIKE 'SELECT data FROM pg_logical_slot_peek%' AND wait_event = 'ClientWrite'`)
 		relay.crash()
 
 		r.broker.Heal()
@@ -70,6 +70,19 @@ func TestVolume(t *testing.T) {
 		r.expect(append(ids, "streamed")...)
 		require.Len(t, r.received(), len(ids)+1, "the stream goes on where the catch-up ended")
 		r.awaitConfirmed()
+		require.Zero(t, value[int](r, "SELECT count(*) FROM pg_replication_slots WHERE temporary"))
+	})
+
+	t.Run("a catch-up needs no spare slot", func(t *testing.T) {
+		r := newWideRig(t)
+		r.startStreaming().stop()
+		ids := fill(r, 4500, 100)
+		r.exec(`SELECT pg_create_physical_replication_slot('taken_' || n)
+			FROM generate_series(1, current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots)) n`)
+		defer r.exec("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_type = 'physical'")
+		relay := r.start()
+		r.expect(ids...)
+		require.Contains(t, relay.Log(), "one backend decodes")
 	})
 
 	t.Run("a server that refuses the catch-up's temporary file is streamed from", func(t *testing.T) {
