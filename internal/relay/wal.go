@@ -89,6 +89,9 @@ func (w *walSource) prepare(ctx context.Context) (err error) {
 	if w.state != nil && w.state.Phase == phaseDropping {
 		return w.dropSlot(ctx)
 	}
+	if st := w.state; st != nil && st.Phase == phaseStream && st.Position >= st.AnchorLSN {
+		st.FormerOID = 0 // all its rows are sent
+	}
 	now, err := w.find(ctx)
 	if err != nil {
 		return err

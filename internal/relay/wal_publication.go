@@ -33,6 +33,7 @@ func (p publication) fingerprintSQL() string {
 		bySchema = `(SELECT oid FROM pg_publication_namespace WHERE pnpubid = p.oid AND pnnspid = c.relnamespace)`
 	}
 	return `coalesce((SELECT concat_ws('/', c.oid, c.relpersistence, p.oid, p.pubinsert, p.pubviaroot OR c.relkind <> 'p',
+			c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
 			(SELECT oid FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = c.oid), ` + bySchema + `)
 		FROM pg_publication p, pg_class c WHERE p.pubname = ` + literal(p.name) + ` AND c.oid = to_regclass(` + literal(p.Table.SQL()) + `)
 			AND c.oid = ` + fmt.Sprint(p.Table.OID) + `), '')`
@@ -67,15 +68,15 @@ func (p publication) establish(ctx context.Context, exists bool) error {
 // check refuses a publication that would leave out rows or a mapped column. PostgreSQL itself does not.
 func (p publication) check(ctx context.Context) error {
 	var (
-		inserts, viaRoot, listed, filtered bool
-		columns                            []string
+		inserts, viaRoot, listed, filtered, inherited bool
+		columns                                       []string
 	)
 	err := p.DB.QueryRow(ctx, `
-		SELECT p.pubinsert, p.pubviaroot, t.j IS NOT NULL, t.j->>'rowfilter' IS NOT NULL,
+		SELECT p.pubinsert, p.pubviaroot, t.j IS NOT NULL, t.j->>'rowfilter' IS NOT NULL, EXISTS (SELECT FROM pg_inherits WHERE inhparent = $4::oid),
 			ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = $4::oid AND attgenerated = '' AND coalesce(t.j->'attnames' ? attname, true))
 		FROM pg_publication p LEFT JOIN (
 			SELECT to_jsonb(t) j FROM pg_publication_tables t WHERE pubname = $1 AND schemaname = $2 AND tablename = $3) t ON true
-		WHERE p.pubname = $1`, p.name, p.Table.Schema, p.Table.Name, int64(p.Table.OID)).Scan(&inserts, &viaRoot, &listed, &filtered, &columns)
+		WHERE p.pubname = $1`, p.name, p.Table.Schema, p.Table.Name, int64(p.Table.OID)).Scan(&inserts, &viaRoot, &listed, &filtered, &inherited, &columns)
 	alter := "Run: ALTER PUBLICATION " + p.sql()
 	add := alter + " ADD TABLE " + p.Table.SQL() + ";"
 	addAnew := alter + " DROP TABLE " + p.Table.SQL() + "; ALTER PUBLICATION " + p.sql() + " ADD TABLE " + p.Table.SQL() + ";"
@@ -84,6 +85,8 @@ func (p publication) check(ctx context.Context) error {
 		return p.problem("does not exist", "Name the publication that the slot was read with. If it is gone for good, run: "+p.createSQL())
 	case err != nil:
 		return fmt.Errorf("read publication %s: %w", p.name, err)
+	case inherited && !p.Table.Partitioned:
+		return p.problem("cannot publish the rows of tables that inherit from "+p.Table.SQL()+" under its name", "Use declarative partitioning, or Poll mode.")
 	case !inserts:
 		return p.problem("does not publish inserts", alter+" SET (publish = 'insert');")
 	case p.Table.Partitioned && !viaRoot:

@@ -90,6 +90,21 @@ func TestPublicationThatHidesRowsIsRefusedWithSQLThatMendsIt(t *testing.T) {
 	}
 }
 
+func TestTableWhoseRowsDoNotReachTheSlotWholeIsRefused(t *testing.T) {
+	t.Parallel()
+	for fault, change := range map[string]string{
+		"inherit from":  "CREATE TABLE child () INHERITS (outboxevent)",
+		"not generated": "ALTER TABLE outboxevent DROP aggregateid, ADD aggregateid text GENERATED ALWAYS AS (id) STORED",
+	} {
+		t.Run(fault, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			r.exec(change)
+			require.Contains(t, r.start().awaitProblem(relayspec.ReasonPublicationUnusable).Error(), fault)
+		})
+	}
+}
+
 func TestUserWithFewRightsIsToldWhatToGrant(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
