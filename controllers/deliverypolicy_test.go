@@ -3,6 +3,7 @@ package controllers
 import (
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -135,6 +136,51 @@ func TestAnIncidentOutlastsItsRepairUntilItIsAcknowledged(t *testing.T) {
 	assert.Contains(t, hasIncidents(1).Incidents[0].Cause, "queue q")
 	count, _ := h.Metric("waybill_policy_incidents", "policy", "p")
 	assert.Equal(t, 1.0, count)
+}
+
+func TestDriftIsInStatusBeforeItIsRepaired(t *testing.T) {
+	t.Parallel()
+	h, k := newStoppedHarness(t), testenv.Kafka(t)
+	spy := h.Spy()
+	h.Start()
+	h.ConnectKafka(k.Brokers)
+	h.CreatePolicy("p", `kafka: {topic: %s}`, k.Name("t"))
+	h.WaitReady("p")
+
+	release := make(chan struct{})
+	letGo := sync.OnceFunc(func() { close(release) })
+	defer letGo()
+	spy.beforeApply.Store(new(func() { <-release }))
+	_, err := k.Admin.DeleteTopic(t.Context(), k.Name("t"))
+	require.NoError(t, err)
+	h.WaitBoundary("p", policy.Storage, policy.Broken)
+	open := h.Policy("p").Status.Incidents
+	require.Len(t, open, 1, "a manager that dies now has left the evidence")
+	assert.Nil(t, open[0].Until)
+
+	letGo()
+	closed := h.WaitReady("p").Incidents
+	require.Len(t, closed, 1)
+	assert.Equal(t, open[0].ID, closed[0].ID)
+	assert.NotNil(t, closed[0].Until)
+}
+
+func TestAPanicOverOnePolicyShowsOnItAlone(t *testing.T) {
+	t.Parallel()
+	h, k := newStoppedHarness(t), testenv.Kafka(t)
+	h.Spy().beforePlan.Store(new(func(p *topology.Policy) {
+		if p.Kafka.Topic == k.Name("cursed") {
+			panic("a bug")
+		}
+	}))
+	h.ConnectKafka(k.Brokers)
+	for _, name := range []string{"cursed", "fine"} {
+		h.CreatePolicy(name, `kafka: {topic: %s}`, k.Name(name))
+	}
+	h.Start()
+	h.WaitReason("cursed", v1alpha1.ConditionReady, v1alpha1.ReasonInternalError)
+	h.WaitReady("fine")
+	assert.Contains(t, h.Log(), "a bug")
 }
 
 func TestMetricsHaveTheExactCounts(t *testing.T) {

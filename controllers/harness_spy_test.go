@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/waybill-operator/waybill/internal/topology"
 	"github.com/waybill-operator/waybill/pkg/delivery"
@@ -14,7 +15,10 @@ import (
 type spy struct {
 	// beforeRead may hold a reading up.
 	beforeRead atomic.Pointer[func(ctx context.Context, policies int)]
-	open       atomic.Int64
+	// beforeApply runs before each batch of writes, and beforePlan before each policy's plan.
+	beforeApply atomic.Pointer[func()]
+	beforePlan  atomic.Pointer[func(*topology.Policy)]
+	open        atomic.Int64
 
 	mu      sync.Mutex
 	reads   []int
@@ -60,7 +64,20 @@ func (b spiedBroker) Read(ctx context.Context, policies []*topology.Policy) (rea
 	if hold := b.spy.beforeRead.Load(); hold != nil {
 		(*hold)(ctx, len(policies))
 	}
-	return b.broker.Read(ctx, policies)
+	seen, err := b.broker.Read(ctx, policies)
+	return spiedReading{seen, b.spy}, err
+}
+
+type spiedReading struct {
+	reading
+	spy *spy
+}
+
+func (r spiedReading) Plan(p *topology.Policy, now time.Time) topology.Plan {
+	if hook := r.spy.beforePlan.Load(); hook != nil {
+		(*hook)(p)
+	}
+	return r.reading.Plan(p, now)
 }
 
 func (b spiedBroker) Apply(ctx context.Context, jobs []*topology.Job) {
@@ -71,6 +88,9 @@ func (b spiedBroker) Apply(ctx context.Context, jobs []*topology.Job) {
 		}
 	}
 	b.spy.mu.Unlock()
+	if hook := b.spy.beforeApply.Load(); hook != nil {
+		(*hook)()
+	}
 	b.broker.Apply(ctx, jobs)
 }
 

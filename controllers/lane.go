@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// passesPerLane lets one batch write to the broker while another writes to Kubernetes, and leaves
-	// room for a new policy beside a slow one.
+	// passesPerLane lets one batch write to the broker while another writes to Kubernetes. One of
+	// them serves only edits, so that repairs which hang cannot keep a new policy waiting.
 	passesPerLane = 3
 	// kubernetesWriters bounds the API requests of one pass or audit.
 	kubernetesWriters = 16
@@ -70,8 +70,8 @@ func (l *lane) run(ctx context.Context) {
 	defer l.broker.Close()
 	defer passes.Wait()
 	defer stop()
-	for range passesPerLane {
-		passes.Go(func() { l.serveQueue(ctx) })
+	for i := range passesPerLane {
+		passes.Go(func() { l.serveQueue(ctx, i == 0) })
 	}
 
 	interval, retry := l.options.AuditInterval, firstRetry
@@ -103,12 +103,12 @@ func isGone(err error) bool {
 	return ok && problem.Reason == v1alpha1.ReasonConnectionNotFound
 }
 
-func (l *lane) serveQueue(ctx context.Context) {
+func (l *lane) serveQueue(ctx context.Context, editsOnly bool) {
 	select {
 	case <-l.tried:
 	case <-ctx.Done():
 	}
-	for batch := l.queue.take(ctx); len(batch) > 0; batch = l.queue.take(ctx) {
+	for batch := l.queue.take(ctx, editsOnly); len(batch) > 0; batch = l.queue.take(ctx, editsOnly) {
 		l.pass(ctx, batch)
 		l.queue.done(batch)
 	}
@@ -141,7 +141,7 @@ func (l *lane) audit(ctx context.Context) (policies int, err error) {
 	var repairs []ticket
 	inParallel(tasks, func(t *task) {
 		l.queue.audit(client.ObjectKeyFromObject(t.resource), func() {
-			t.judge(seen, unreadable)
+			l.judge(t, seen, unreadable)
 			if t.needsPass() {
 				mu.Lock()
 				defer mu.Unlock()

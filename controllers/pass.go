@@ -2,6 +2,8 @@ package controllers
 
 import (
 	"context"
+	"fmt"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -51,7 +53,7 @@ func (l *lane) pass(ctx context.Context, batch []ticket) {
 		var writing []*task
 		var jobs []*topology.Job
 		for _, t := range open {
-			t.judge(seen, unreadable)
+			l.judge(t, seen, unreadable)
 			if job := t.nextJob(); job != nil && round < maxRounds {
 				writing, jobs = append(writing, t), append(jobs, job)
 			}
@@ -79,6 +81,17 @@ func (l *lane) pass(ctx context.Context, batch []ticket) {
 			l.report(ctx, t, false)
 		}
 	})
+}
+
+// judge keeps a panic over one policy from ending the manager, which would meet it again at each start.
+func (l *lane) judge(t *task, seen timedReading, unreadable *topology.Problem) {
+	defer func() {
+		if fault := recover(); fault != nil {
+			l.log.Error(fmt.Errorf("%v", fault), "panic in an audit", "resource", client.ObjectKeyFromObject(t.resource), "stack", string(debug.Stack()))
+			t.judge(seen, &topology.Problem{Reason: v1alpha1.ReasonInternalError, Message: "Waybill failed on this policy: report it, with the manager's log"})
+		}
+	}()
+	t.judge(seen, unreadable)
 }
 
 // reportDrift stores the evidence before a repair removes it, so that no crash can hide an incident.

@@ -66,7 +66,7 @@ func (q *queue) add(tickets ...ticket) {
 			q.waiting[slices.IndexFunc(q.waiting, func(other ticket) bool { return other.policy == t.policy })] = t
 		}
 	}
-	q.changed.Signal()
+	q.changed.Broadcast()
 }
 
 // addAfter waits for between half and one and a half times the delay, so that policies which finish
@@ -89,7 +89,7 @@ func (q *queue) addAfter(delay time.Duration, t ticket) {
 }
 
 // take waits for a batch, which is empty only when the context has ended.
-func (q *queue) take(ctx context.Context) []ticket {
+func (q *queue) take(ctx context.Context, editsOnly bool) []ticket {
 	defer context.AfterFunc(ctx, func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
@@ -99,11 +99,10 @@ func (q *queue) take(ctx context.Context) []ticket {
 	defer q.mu.Unlock()
 	for ctx.Err() == nil {
 		batch := q.pick(true)
-		if len(batch) == 0 {
+		if len(batch) == 0 && !editsOnly {
 			batch = q.pick(false)
 		}
 		if len(batch) > 0 {
-			q.changed.Signal()
 			return batch
 		}
 		q.changed.Wait()
@@ -141,7 +140,7 @@ func (q *queue) done(batch []ticket) {
 		delete(q.topics, t.topic)
 		q.touched[t.policy] = true
 	}
-	q.changed.Signal()
+	q.changed.Broadcast()
 }
 
 func (q *queue) beginAudit() {
@@ -166,7 +165,7 @@ func (q *queue) audit(policy types.NamespacedName, f func()) {
 	defer q.mu.Unlock()
 	delete(q.held, policy)
 	if q.queued[policy] {
-		q.changed.Signal()
+		q.changed.Broadcast()
 	}
 }
 

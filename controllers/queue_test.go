@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -21,8 +22,12 @@ func TestTheQueueServesAnEditAheadOfRepairs(t *testing.T) {
 		q.add(ticketNamed(fmt.Sprint(i), "", false))
 	}
 	q.add(ticketNamed("new", "", true), ticketNamed("700", "", true))
-	assert.Equal(t, []ticket{ticketNamed("700", "", true), ticketNamed("new", "", true)}, q.take(t.Context()))
-	assert.Len(t, q.take(t.Context()), maxBatch)
+	assert.Equal(t, []ticket{ticketNamed("700", "", true), ticketNamed("new", "", true)}, q.take(t.Context(), false))
+	assert.Len(t, q.take(t.Context(), false), maxBatch)
+
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+	defer cancel()
+	assert.Empty(t, q.take(ctx, true), "only repairs are left")
 }
 
 func TestAnAuditLeavesAloneWhatAPassHasReadSince(t *testing.T) {
@@ -33,7 +38,7 @@ func TestAnAuditLeavesAloneWhatAPassHasReadSince(t *testing.T) {
 	}
 	q.add(p)
 	assert.False(t, audited(), "queued")
-	batch := q.take(t.Context())
+	batch := q.take(t.Context(), false)
 	q.beginAudit()
 	assert.False(t, audited(), "held")
 	q.done(batch)
@@ -41,9 +46,6 @@ func TestAnAuditLeavesAloneWhatAPassHasReadSince(t *testing.T) {
 	q.beginAudit()
 	assert.True(t, audited())
 
-	ctx, cancel := context.WithCancel(t.Context())
-	go cancel()
-	assert.Empty(t, q.take(ctx))
 }
 
 func TestTheQueueLosesNothingAndSharesNoPolicyOrTopic(t *testing.T) {

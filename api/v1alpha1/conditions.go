@@ -53,6 +53,8 @@ const (
 	ReasonNamespaceUnreadable = "NamespaceUnreadable"
 	// ReasonBrokerError means that a broker request failed for a cause with no reason of its own.
 	ReasonBrokerError = "BrokerError"
+	// ReasonInternalError means a fault in Waybill itself.
+	ReasonInternalError = "InternalError"
 	// ReasonChildFailed means that a ConfigMap or Deployment could not be written.
 	ReasonChildFailed = "ChildFailed"
 	// ReasonProgressing means that work is under way and needs nobody.
