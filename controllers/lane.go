@@ -35,6 +35,8 @@ type lane struct {
 	queue      *queue
 	broker     observe.Client[broker]
 	wake       chan struct{}
+	// largeReading is held by a pass for no longer than the broker timeout.
+	largeReading sync.Mutex
 
 	// tried is closed after the first attempt to connect. health is set from then on.
 	tried  chan struct{}

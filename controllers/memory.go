@@ -138,6 +138,9 @@ func (m *memory) confirm(plan topology.Plan) {
 	m.unconfirmed = slices.DeleteFunc(m.unconfirmed, func(key changeKey) bool {
 		return !slices.ContainsFunc(plan.Changes, func(change topology.Change) bool { return keyOf(change) == key })
 	})
+	if len(m.unconfirmed) == 0 {
+		m.unconfirmed = nil // a new policy has dozens, and the space would stay
+	}
 }
 
 // mayLag reports whether a repair was made so lately that the broker may not show it yet.

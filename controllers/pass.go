@@ -20,6 +20,8 @@ import (
 const (
 	// maxRounds bounds the writes and readings of one pass. A longer plan goes on in the next.
 	maxRounds = 4
+	// smallBatch is the most policies that never wait for another pass's reading.
+	smallBatch = 8
 	// A batch of writes may take this many times as long as a reading.
 	applyTimeouts = 6
 	// urgentWriteTimeout bounds a status write that holds up a repair or the manager's stop.
@@ -49,11 +51,10 @@ func (l *lane) pass(ctx context.Context, batch []ticket) {
 	tasks = slices.DeleteFunc(tasks, func(t *task) bool { return t.dropped })
 
 	for round, open := 0, tasks; len(open) > 0; round++ {
-		seen, unreadable := l.read(ctx, open)
+		l.readAndJudge(ctx, open)
 		var writing []*task
 		var jobs []*topology.Job
 		for _, t := range open {
-			l.judge(t, seen, unreadable)
 			if job := t.nextJob(); job != nil && round < maxRounds {
 				writing, jobs = append(writing, t), append(jobs, job)
 			}
@@ -83,6 +84,18 @@ func (l *lane) pass(ctx context.Context, batch []ticket) {
 	})
 }
 
+// readAndJudge lets only one large batch hold a reading at a time, since each can be as big as the broker.
+func (l *lane) readAndJudge(ctx context.Context, tasks []*task) {
+	if len(tasks) > smallBatch {
+		l.largeReading.Lock()
+		defer l.largeReading.Unlock()
+	}
+	seen, unreadable := l.read(ctx, tasks)
+	for _, t := range tasks {
+		l.judge(t, seen, unreadable)
+	}
+}
+
 // judge keeps a panic over one policy from ending the manager, which would meet it again at each start.
 func (l *lane) judge(t *task, seen timedReading, unreadable *topology.Problem) {
 	defer func() {
@@ -97,7 +110,8 @@ func (l *lane) judge(t *task, seen timedReading, unreadable *topology.Problem) {
 // reportDrift stores the evidence before a repair removes it, so that no crash can hide an incident.
 func (l *lane) reportDrift(ctx context.Context, t *task) {
 	o := &t.outcome
-	if len(o.Drift) == 0 || t.memory.failing {
+	fleeting := slices.ContainsFunc(o.Report.Findings, func(f policy.Finding) bool { return f.Fleeting })
+	if !fleeting && (len(o.Drift) == 0 || t.memory.failing) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, urgentWriteTimeout)

@@ -45,6 +45,8 @@ type Finding struct {
 	// Loss marks a Broken finding under which messages may already have been lost. It opens an
 	// incident, which outlasts the finding.
 	Loss bool
+	// Fleeting marks a loss that only one reading can show, as the notes of its plan remove the trace.
+	Fleeting bool
 }
 
 // Report is a broker's audit of one policy.

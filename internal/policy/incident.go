@@ -51,8 +51,9 @@ func (l *incidentLog) update(o *Outcome) {
 		l.add(ReasonDrift, strings.Join(bounded(exposures, maxExposures), "; "))
 	}
 	// Just before a repair, findings tell the same story as the drift. Those that outlast it get their own.
-	if len(exposures) == 0 || len(o.Decision.Apply) == 0 || o.Failure != nil {
-		for _, f := range current {
+	repairing := len(exposures) > 0 && len(o.Decision.Apply) > 0 && o.Failure == nil
+	for _, f := range current {
+		if f.Fleeting || !repairing {
 			l.open(f)
 		}
 	}

@@ -24,6 +24,7 @@ func (a *kafkaAudit) auditTopic(hop Hop, t *topology.TopicState, floors topology
 		return false
 	case a.p.Replaced(t):
 		a.lost(hop, ReasonTopicDeleted, republish, "topic %s was deleted, with all that it held, and made again", t.Name)
+		a.report.Findings[len(a.report.Findings)-1].Fleeting = true
 	}
 
 	a.auditLiveness(hop, t)

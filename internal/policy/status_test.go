@@ -193,6 +193,18 @@ func TestDriftIsOneIncidentHoweverLongItsRepairTakes(t *testing.T) {
 	assert.Equal(t, []time.Time{lastGood, a.now}, []time.Time{list[0].From.UTC(), list[0].Until.UTC()})
 }
 
+func TestALossThatOneReadingShowsIsKeptBesideOtherDrift(t *testing.T) {
+	a := newAudits(t, "")
+	a.next(Outcome{})
+	o := drifted("u")
+	o.Report.Findings = []Finding{{Hop: Storage, State: Broken, Reason: "Replaced", Summary: "made again", Loss: true, Fleeting: true}}
+	a.next(o)
+	list := a.next(Outcome{}).Incidents
+	require.Len(t, list, 2)
+	assert.Equal(t, "Storage: made again", list[1].Cause)
+	assert.NotNil(t, list[1].Until)
+}
+
 func TestAPolicyThatWasNeverInPlaceHasNoIncident(t *testing.T) {
 	o := seeing(expiring)
 	o.Decision.Blocked = &topology.Problem{Reason: topology.ReasonClusterTooSmall, Message: "too small"}
