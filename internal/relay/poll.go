@@ -28,8 +28,7 @@ type poller struct {
 	readSQL string
 	formats []int16
 	floor   *floor
-	// spare holds the buffers of batches that are done with.
-	spare chan *rowBuffer
+	spare   spareBuffers
 
 	// limit is the number of rows that are expected to fill a batch.
 	limit              int
@@ -37,30 +36,6 @@ type poller struct {
 
 	mu  sync.Mutex
 	out []*pollReceipt
-}
-
-// rowBuffer is the memory of one batch. Reusing it leaves the collector so
-// little to do that it can keep the heap small.
-type rowBuffer struct {
-	rows  []Row
-	bytes []byte
-}
-
-func (p *poller) buffer() *rowBuffer {
-	select {
-	case buffer := <-p.spare:
-		return buffer
-	default:
-		return &rowBuffer{bytes: make([]byte, batchBytes)}
-	}
-}
-
-func (p *poller) recycle(buffer *rowBuffer) {
-	clear(buffer.rows)
-	select {
-	case p.spare <- buffer:
-	default:
-	}
 }
 
 // pollReceipt lists the rows of a batch, in rising order.
@@ -100,11 +75,11 @@ func (*pollMode) open(_ context.Context, s *Session) (Source, error) {
 	sql := fmt.Sprintf(`SELECT r.* FROM unnest($1, $2) gap(lo, hi), LATERAL (
 		SELECT %s FROM %s t WHERE %[3]s BETWEEN gap.lo AND gap.hi AND %[4]s ORDER BY %[3]s LIMIT $3) r WHERE %[5]s LIMIT $3`,
 		strings.Join(selected, ", "), t.SQL(), order, t.pendingSQL(), s.Fence)
-	return &poller{Session: s, readSQL: sql, formats: formats, floor: newFloor(s.sequenceUsers), spare: make(chan *rowBuffer, 2), limit: 32, lastRows: time.Now()}, nil
+	return &poller{Session: s, readSQL: sql, formats: formats, floor: newFloor(s.sequenceUsers), spare: make(spareBuffers, 2), limit: 32, lastRows: time.Now()}, nil
 }
 
 func (p *poller) Read(ctx context.Context) (Batch, error) {
-	buffer := p.buffer()
+	buffer := p.spare.take()
 	for {
 		if pause := time.Until(p.nextRead); pause > 0 && !sleep(ctx, pause) {
 			return Batch{}, ctx.Err()
@@ -126,7 +101,7 @@ func (p *poller) Read(ctx context.Context) (Batch, error) {
 			p.nextRead = began.Add(min(max(began.Sub(p.lastRows)/3, minPollPause), maxPollPause))
 		}
 		if len(rows) > 0 {
-			return Batch{Rows: rows, Receipt: p.handOut(rows), Recycle: func() { p.recycle(buffer) }}, nil
+			return Batch{Rows: rows, Receipt: p.handOut(rows), Recycle: func() { p.spare.recycle(buffer) }}, nil
 		}
 	}
 }

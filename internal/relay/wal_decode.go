@@ -43,7 +43,6 @@ type walDecoder struct {
 	inTransaction bool
 
 	tuple, values [][]byte
-	slab          slab
 }
 
 func newWALDecoder(ctx context.Context, s *Session, feed *walFeed, formerOID uint32) (*walDecoder, error) {
@@ -138,7 +137,7 @@ func (d *walDecoder) insert(ctx context.Context, message []byte) error {
 	return d.row(ctx, d.values)
 }
 
-// row adds a row to the feed. The values, one for each of columns, are overwritten, and replaced by copies.
+// row adds a row to the feed. The values, one for each of columns, are not kept, and may be overwritten.
 func (d *walDecoder) row(ctx context.Context, values [][]byte) error {
 	row := decodedRow{committedAt: d.begin.CommittedAt, completes: d.completes, xid: d.begin.XID}
 	for i, value := range values {
@@ -147,10 +146,9 @@ func (d *walDecoder) row(ctx context.Context, values [][]byte) error {
 			if err != nil {
 				return fmt.Errorf("%w: column %s is not hexadecimal", pgoutput.ErrMalformed, d.columns[i].SQL())
 			}
-			value = digits[:n]
+			values[i] = digits[:n]
 		}
-		values[i] = d.slab.copy(value)
-		row.size += len(value)
+		row.size += len(values[i])
 	}
 	if mapped := len(d.table.Columns); len(values) > mapped {
 		row.order = values[mapped]

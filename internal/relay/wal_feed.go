@@ -12,8 +12,11 @@ import (
 // batch, so a transaction of any size passes in pieces, and it knows how far the slot may advance.
 type walFeed struct {
 	mu sync.Mutex
-	// filling is the batch that take hands over next, and sent its receipt.
+	// filling is the batch that take hands over next, and sent its receipt. Its rows lie in buffer.
 	filling []Row
+	buffer  *rowBuffer
+	kept    slab
+	spare   spareBuffers
 	sent    sentRows
 	bytes   int
 	// unsettled has an entry for each batch from its first row until it is settled, oldest first.
@@ -51,16 +54,25 @@ func (w wakeup) wait(ctx context.Context) error {
 }
 
 func newWALFeed(start pglogrepl.LSN) *walFeed {
-	return &walFeed{safe: start, filled: make(wakeup, 1), emptied: make(wakeup, 1), drained: make(wakeup, 1), advanced: make(wakeup, 1)}
+	return &walFeed{
+		safe: start, spare: make(spareBuffers, 2),
+		filled: make(wakeup, 1), emptied: make(wakeup, 1), drained: make(wakeup, 1), advanced: make(wakeup, 1),
+	}
 }
 
-// add appends a row, and then waits if the batch is full.
+// add appends a copy of a row, and then waits if the batch is full.
 func (f *walFeed) add(ctx context.Context, row *decodedRow) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if len(f.filling) == 0 {
 		f.unsettled = append(f.unsettled, unsettledBatch{committedAt: row.committedAt})
+		f.buffer = f.spare.take()
+		f.filling, f.kept = f.buffer.rows[:0], slab{f.buffer.bytes}
 		f.filled.send()
+	}
+	row.Key, row.Payload, row.Headers = f.kept.copy(row.Key), f.kept.copy(row.Payload), f.kept.copy(row.Headers)
+	for i, header := range row.ColumnHeaders {
+		row.ColumnHeaders[i].Value = f.kept.copy(header.Value)
 	}
 	f.filling = append(f.filling, row.Row)
 	f.bytes += row.size
@@ -96,8 +108,10 @@ func (f *walFeed) take(ctx context.Context) (Batch, error) {
 	for {
 		f.mu.Lock()
 		if len(f.filling) > 0 {
-			batch := Batch{Rows: f.filling, Receipt: f.sent}
-			f.filling, f.sent, f.bytes = make([]Row, 0, len(f.filling)), sentRows{}, 0
+			buffer := f.buffer
+			buffer.rows = f.filling
+			batch := Batch{Rows: f.filling, Receipt: f.sent, Recycle: func() { f.spare.recycle(buffer) }}
+			f.filling, f.sent, f.bytes = nil, sentRows{}, 0
 			f.mu.Unlock()
 			f.emptied.send()
 			return batch, nil
