@@ -51,7 +51,7 @@ generate: $(SANDBOX) ## Write the deep copies, CRDs and RBAC from the Go source
 	$(SANDBOX) tool controller-gen object crd rbac:roleName=waybill-manager \
 		paths='{./api/...,./controllers/...,./internal/observe/...}' \
 		output:crd:artifacts:config=config/crd/bases output:rbac:artifacts:config=config/rbac
-	cp config/crd/bases/*.yaml config/rbac/role.yaml charts/waybill/generated/
+	cp config/crd/bases/*.yaml config/rbac/*.yaml charts/waybill/generated/
 
 verify: ## Fail if `make generate` changes anything
 	@before=$$(mktemp -d) && trap 'rm -r "$$before"' EXIT && cp -R $(GENERATED) "$$before" && \

@@ -146,6 +146,7 @@ func (r *OutboxRelayReconciler) saveRelayStatus(ctx context.Context, resource *v
 	}
 	switch {
 	case slices.Contains(routine, ready.Reason):
+	case ready.Reason == v1alpha1.ReasonReady && was != nil && was.Reason == v1alpha1.ReasonProgressing && previous.Publish == status.Publish:
 	case was == nil || was.Reason != ready.Reason:
 		r.event(resource, eventType(ready.Status == metav1.ConditionTrue), ready.Reason, "Audit", ready.Message)
 	case previous.Publish.Reason != status.Publish.Reason:

@@ -23,6 +23,8 @@ import (
 
 const (
 	podTimeout = 3 * time.Second
+	// crashMemory is longer than the kubelet's longest pause between restarts.
+	crashMemory = 6 * time.Minute
 	// annotationRefreshed is changed to make the kubelet update a pod's mounted files now, and not
 	// at its next round, a minute or so later.
 	annotationRefreshed = "waybill.dev/refreshed"
@@ -47,6 +49,7 @@ func (a *auditor) askPods(ctx context.Context, resource *v1alpha1.OutboxRelay, d
 
 	o.Silence = cmp.Or(cmp.Or(silences...), rolloutFailure(deployment), "Deployment "+child.ComponentRelay.Name(resource.Name)+" has no pod yet")
 	for i, report := range reports {
+		o.Crashing = cmp.Or(o.Crashing, recentCrash(&pods[i]))
 		if report != nil {
 			o.Reports = append(o.Reports, policy.PodReport{Pod: pods[i].Name, Status: *report})
 			a.logFailure(ctx, a.refreshFiles(ctx, &pods[i], report, o.Revision), "refresh a relay's files", client.ObjectKeyFromObject(&pods[i]))
@@ -81,6 +84,16 @@ func whyNotRunning(pod *corev1.Pod) string {
 	}
 	if pod.Status.Phase != corev1.PodRunning || pod.Status.PodIP == "" {
 		return string(cmp.Or(pod.Status.Phase, corev1.PodPending))
+	}
+	return ""
+}
+
+// recentCrash describes a pod that keeps dying, which between its deaths can look as if it were just starting.
+func recentCrash(pod *corev1.Pod) string {
+	for _, container := range pod.Status.ContainerStatuses {
+		if end := container.LastTerminationState.Terminated; end != nil && container.RestartCount > 1 && time.Since(end.FinishedAt.Time) < crashMemory {
+			return fmt.Sprintf("pod %s keeps restarting (%s, exit code %d)", pod.Name, end.Reason, end.ExitCode)
+		}
 	}
 	return ""
 }

@@ -25,6 +25,21 @@ replay:
   # Have that policy also refuse a Replay or Discard that leaves requestedBy out.
   requireRequestedBy: false
 
+# PodMonitors and rules need the Prometheus Operator's CRDs. The labels are those by which your
+# Prometheus or Grafana finds each.
+monitoring:
+  podMonitors:
+    enabled: false
+    labels: {}
+  rules:
+    enabled: false
+    labels: {}
+    # Where docs/runbooks can be read. Each alert's runbook_url starts with it.
+    runbookBase: docs/runbooks
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
 # One manager leads, and the others stand by. Relays and dispatchers run on without any.
 replicas: 1
 # Time between two readings of each connection.

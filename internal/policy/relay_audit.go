@@ -14,6 +14,7 @@ import (
 const (
 	ReasonRelayConfirms           = "RelayConfirms"
 	ReasonNoRelay                 = "NoRelay"
+	ReasonPodCrashing             = "PodCrashing"
 	ReasonRowsParked              = "RowsParked"
 	ReasonDatabaseNotDurable      = "DatabaseNotDurable"
 	ReasonAsynchronousReplication = "AsynchronousReplication"

@@ -31,6 +31,8 @@ type RelayOutcome struct {
 	Reports  []PodReport
 	// Silence says why a pod that should report does not.
 	Silence string
+	// Crashing describes a pod that keeps restarting, if there is one.
+	Crashing string
 }
 
 // Speaker is the pod that speaks for the relay, or nil if none answered. A leader that was frozen
@@ -87,6 +89,15 @@ func RelayStatus(resource *v1alpha1.OutboxRelay, o *RelayOutcome) v1alpha1.Outbo
 		recordReport(&s, speaker, o.Now)
 	}
 
+	if o.Crashing != "" && refusal == nil {
+		crash := publishFinding(AtRisk, ReasonPodCrashing, o.Crashing, "read its log with kubectl logs --previous")
+		if Worst(findings).State == Unknown && (speaker == nil || speaker.Problem == nil) {
+			// One steady reason, in place of those that a pod goes through each time it starts.
+			crash.State, findings = Unknown, nil
+			inPlace = condition(v1alpha1.ConditionProgrammed, metav1.ConditionFalse, crash.Reason, crash.Summary+": "+crash.Remedy)
+		}
+		findings = append(findings, crash)
+	}
 	worst := Worst(findings)
 	s.Warnings = bounded(route{findings}.warnings(), maxWarnings)
 	s.Publish = v1alpha1.Boundary{Name: string(Publish), Reason: worst.Reason, State: worst.State, Summary: Clip(worst.Summary, maxMessage), Terms: v1alpha1.Terms{

@@ -68,6 +68,14 @@ func TestBindingKeysOverlapJustWhenSomeRoutingKeyMatchesBoth(t *testing.T) {
 	})
 }
 
+func TestAPodThatKeepsRestartingGivesOneSteadyReason(t *testing.T) {
+	for _, reports := range [][]PodReport{nil, {{Status: relayspec.Status{Role: relayspec.RoleStandby}}}} {
+		status := RelayStatus(&v1alpha1.OutboxRelay{}, &RelayOutcome{Reports: reports, Silence: "gone", Crashing: "pod a keeps restarting"})
+		assert.Equal(t, ReasonPodCrashing, meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady).Reason)
+		assert.Equal(t, ReasonPodCrashing, status.Publish.Reason)
+	}
+}
+
 func TestPublishHopSaysWhatTheDatabaseGives(t *testing.T) {
 	slot := func(edit func(*relayspec.Slot)) func(*relayspec.Status) {
 		return func(s *relayspec.Status) {

@@ -9,8 +9,5 @@ metadata:
 {{- range .Values.watchNamespaces | default (list "") }}
 {{- include "waybill.grant" (dict "root" $ "name" $name "namespace" . "rules" $rules) }}
 {{- end }}
-{{- $election := list
-  (dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "verbs" (list "create"))
-  (dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "resourceNames" (list "waybill-manager") "verbs" (list "get" "update"))
-  (dict "apiGroups" (list "" "events.k8s.io") "resources" (list "events") "verbs" (list "create" "patch")) }}
+{{- $election := (.Files.Get "generated/leader_election_role.yaml" | fromYaml).rules }}
 {{- include "waybill.grant" (dict "root" $ "name" (printf "%s-election" $name) "namespace" .Release.Namespace "rules" $election) }}
