@@ -78,11 +78,12 @@ func (l *lane) run(ctx context.Context) {
 
 	interval, retry := l.options.AuditInterval, firstRetry
 	for {
-		began, pause := time.Now(), interval
+		began := time.Now()
 		policies, err := l.audit(ctx)
 		if ctx.Err() != nil || policies == 0 && isGone(err) && l.retire(l) {
 			return
 		}
+		var pause time.Duration
 		if err == nil {
 			// A slow audit still leaves the broker half of the interval.
 			retry, pause = firstRetry, max(interval-time.Since(began), interval/2)

@@ -133,9 +133,7 @@ func withClients(options ctrl.Options, namespaces []string) (_ ctrl.Options, err
 func dropUnused(cached any) (any, error) {
 	if object, err := meta.Accessor(cached); err == nil {
 		object.SetManagedFields(nil)
-		if _, found := object.GetAnnotations()[corev1.LastAppliedConfigAnnotation]; found {
-			delete(object.GetAnnotations(), corev1.LastAppliedConfigAnnotation)
-		}
+		delete(object.GetAnnotations(), corev1.LastAppliedConfigAnnotation)
 	}
 	return cached, nil
 }

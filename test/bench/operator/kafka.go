@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,6 +17,8 @@ import (
 	"github.com/waybill-operator/waybill/hack/sandbox"
 )
 
+const pollPause = 10 * time.Millisecond
+
 type kafka struct {
 	brokers []string
 	admin   *kadm.Client
@@ -24,7 +27,8 @@ type kafka struct {
 }
 
 func newKafka(brokers []string) (*kafka, error) {
-	admin, err := kadm.NewOptClient(kgo.SeedBrokers(brokers...), kgo.MetadataMinAge(10*time.Millisecond), kgo.RequestTimeoutOverhead(time.Minute))
+	admin, err := kadm.NewOptClient(kgo.SeedBrokers(brokers...), kgo.MetadataMinAge(pollPause),
+		kgo.RetryBackoffFn(func(int) time.Duration { return 5 * pollPause }), kgo.RequestTimeoutOverhead(time.Minute))
 	if err != nil {
 		return nil, err
 	}
@@ -66,22 +70,23 @@ func (k *kafka) settle(ctx context.Context) error {
 	return err
 }
 
+// awaitUsable asks for offsets, since metadata names a leader before that leader has made its log.
 func (k *kafka) awaitUsable(ctx context.Context, topics []string) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for {
-		details, err := k.admin.ListTopics(ctx, topics...)
-		if err != nil {
-			return err
-		}
+		offsets, err := k.admin.ListEndOffsets(ctx, topics...)
 		topics = slices.DeleteFunc(slices.Clone(topics), func(name string) bool {
-			partition, exists := details[name].Partitions[0]
-			return exists && partition.Leader >= 0
+			end, listed := offsets.Lookup(name, 0)
+			return listed && end.Err == nil
 		})
 		if len(topics) == 0 {
 			return nil
 		}
-		time.Sleep(10 * time.Millisecond)
+		if ctx.Err() != nil {
+			return errors.Join(fmt.Errorf("%d topics never got a leader", len(topics)), err, ctx.Err())
+		}
+		time.Sleep(pollPause)
 	}
 }
 
@@ -98,7 +103,7 @@ func (k *kafka) policy(name string) v1alpha1.DeliveryPolicySpec {
 }
 
 // makeDirectly sends one request for each unit of concurrency, with the settings that the manager
-// gives a topic, and waits until every topic has a leader.
+// gives a topic, and waits until every topic can be read.
 func (k *kafka) makeDirectly(ctx context.Context, names []string, concurrency int) (time.Duration, error) {
 	config := map[string]*string{
 		"min.insync.replicas": new("1"), "unclean.leader.election.enable": new("false"),

@@ -54,7 +54,7 @@ func main() {
 
 func run() (err error) {
 	small := flag.Bool("small", false, "run once at a fiftieth of the size, to see that the benchmark works")
-	runs := flag.Int("runs", 3, "runs of the manager for each broker; the median counts")
+	runs := flag.Int("runs", 2, "runs of the manager for each broker; the median counts")
 	queues := flag.Int("rabbitmq", 200, "policies on RabbitMQ, or 0 to leave it out")
 	topics := flag.Int("kafka", 1000, "policies on Kafka, or 0 to leave it out")
 	flag.Parse()
