@@ -56,13 +56,12 @@ func TestKafkaTopicReplacedBetweenTwoAuditsIsAnIncidentAndNoLongerOurs(t *testin
 	t.Parallel()
 	h := newKafkaHarness(t)
 	topic := h.k.Name("orders")
-	h.CreatePolicy("orders", `{kafka: {topic: %s}, deletionPolicy: Delete}`, topic)
+	h.CreatePolicy("orders", `{kafka: {topic: %s, consumerGroup: %s}, retry: {maxAttempts: 1}, deletionPolicy: Delete}`, topic, h.k.Name("billing"))
 	h.WaitReady("orders")
 
 	h.Stop()
 	_, err := h.k.Admin.DeleteTopic(t.Context(), topic)
 	require.NoError(t, err)
-	h.waitTopics()
 	h.k.CreateTopic(t, "orders", 1, map[string]string{"min.insync.replicas": "2"})
 	h.Start()
 

@@ -17,7 +17,9 @@ func (a *kafkaAudit) auditTopic(hop Hop, t *topology.TopicState, floors topology
 		return false
 	case t.Missing && a.p.NotedTopic(t.Name).ID != "":
 		a.add(hop, Broken, ReasonTopicDeleted, republish, "topic %s was deleted, with all that it held", t.Name)
-		a.report.Findings[len(a.report.Findings)-1].Loss = true
+		// A retired topic is not made again, and is forgotten after this reading.
+		found := &a.report.Findings[len(a.report.Findings)-1]
+		found.Loss, found.Fleeting = true, slices.Contains(a.route.Retired, t.Name)
 		return false
 	case t.Missing:
 		a.add(hop, Broken, ReasonTopicMissing, a.howToCreate(t), "topic %s does not exist", t.Name)
