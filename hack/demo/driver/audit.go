@@ -12,14 +12,14 @@ const auditPage = `{{range .items}}
 {{end}}{{range .status.warnings}}  Warning: {{.}}
 {{end}}{{end}}`
 
-// auditInterval is the chart's default, and a little more for the audit itself.
-const auditInterval = 17 * time.Second
+// auditInterval is shorter than the chart's default, so that the demo ends sooner.
+const auditInterval = 5 * time.Second
 
 // audit prints what `kubectl describe` says of each policy, from a reading made after the flow ended.
 func (d *demo) audit(ctx context.Context, flowEnded time.Time) error {
-	fmt.Println("\nThe audit, as `kubectl describe deliverypolicy` shows it after the next reading of the brokers")
+	fmt.Println("\nThe audit, as `kubectl describe deliverypolicy` shows it")
 	select {
-	case <-time.After(time.Until(flowEnded.Add(auditInterval))):
+	case <-time.After(time.Until(flowEnded.Add(auditInterval * 3 / 2))):
 	case <-ctx.Done():
 		return ctx.Err()
 	}

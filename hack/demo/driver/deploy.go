@@ -3,7 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
+	"io"
 	"path/filepath"
 	"strings"
 
@@ -16,7 +16,8 @@ const shopImage = "shop:demo"
 func (d *demo) shopProgram() string { return filepath.Join(d.root, "bin", "shop") }
 
 func (d *demo) deploy(ctx context.Context) error {
-	if err := d.box.Install(ctx, os.Stdout); err != nil {
+	d.say("installing Waybill with Helm")
+	if err := d.box.Install(ctx, io.Discard, "--set=auditInterval="+auditInterval.String()); err != nil {
 		return err
 	}
 	if err := d.shop(ctx, "setup"); err != nil {

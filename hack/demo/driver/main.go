@@ -86,13 +86,13 @@ func (d *demo) run(ctx context.Context) (err error) {
 	if err := errors.Join(flowErr, d.count(ctx), d.audit(ctx, ended)); err != nil {
 		return err
 	}
-	fmt.Printf("\nNo order was lost, and none was reserved, charged or mailed twice. The %d poison order lies in %s.\n", poison, orderDLQ)
+	fmt.Printf("\nNo order was lost, and none was reserved, charged or mailed twice. The poison order lies in %s.\n", orderDLQ)
 	return nil
 }
 
 // sell places the orders, does the damage meanwhile, and waits until the flow has drained.
 func (d *demo) sell(ctx context.Context) error {
-	d.say("committing %d orders; %d of them names a product that inventory does not know", d.orders, poison)
+	d.say("committing %d orders; the first names a product that inventory does not know", d.orders)
 	work, ctx := errgroup.WithContext(ctx)
 	work.Go(func() error {
 		return d.shop(ctx, "order", "--count="+strconv.Itoa(d.orders), "--rate="+strconv.Itoa(d.rate), "--poison="+strconv.Itoa(poison))

@@ -37,7 +37,7 @@ metadata:
 // Install installs or upgrades the chart with an image of the programs in bin/. It then gives
 // DemoNamespace the connections kafka and rabbitmq and the Secret postgres. Like Kubectl and Helm
 // it must run inside the sandbox: see Enter.
-func (s *Sandbox) Install(ctx context.Context, progress io.Writer) error {
+func (s *Sandbox) Install(ctx context.Context, progress io.Writer, helmFlags ...string) error {
 	status, err := s.Status(ctx)
 	if err != nil {
 		return err
@@ -62,8 +62,11 @@ func (s *Sandbox) Install(ctx context.Context, progress io.Writer) error {
 	if err := s.Apply(ctx, "", Namespace(ReleaseNamespace)+Namespace(DemoNamespace)); err != nil {
 		return err
 	}
-	if _, err := s.Helm(ctx, "upgrade", "--install", Release, filepath.Join(root, "charts", "waybill"),
-		"--namespace="+ReleaseNamespace, "--set-string=image.tag="+tag, "--wait", "--timeout=5m"); err != nil {
+	install := []string{
+		"upgrade", "--install", Release, filepath.Join(root, "charts", "waybill"),
+		"--namespace=" + ReleaseNamespace, "--set-string=image.tag=" + tag, "--wait", "--timeout=5m",
+	}
+	if _, err := s.Helm(ctx, append(install, helmFlags...)...); err != nil {
 		return err
 	}
 	if err := s.Apply(ctx, DemoNamespace, demoResources(status.Endpoints)); err != nil {
