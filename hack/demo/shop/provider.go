@@ -31,8 +31,8 @@ func (s *shop) provider(ctx context.Context) error {
 	mux := http.NewServeMux()
 	mux.Handle("POST /charges", s.providerWrite(`
 		INSERT INTO provider_charges (key, order_id, cents) VALUES ($1, $2, $3)
-		ON CONFLICT (key) DO UPDATE SET key = excluded.key RETURNING id::text`))
-	mux.Handle("POST /mails", s.providerWrite(`INSERT INTO provider_mails (key, order_id, cents) VALUES ($1, $2, $3) RETURNING id::text`))
+		ON CONFLICT (key) DO UPDATE SET key = excluded.key RETURNING id::text, xmax = 0`))
+	mux.Handle("POST /mails", s.providerWrite(`INSERT INTO provider_mails (key, order_id, cents) VALUES ($1, $2, $3) RETURNING id::text, true`))
 	mux.HandleFunc("GET /mails", func(w http.ResponseWriter, r *http.Request) {
 		var id string
 		err := s.db.QueryRow(r.Context(), `SELECT id::text FROM provider_mails WHERE key = $1`, r.URL.Query().Get("key")).Scan(&id)
@@ -50,8 +50,10 @@ func (s *shop) providerWrite(sql string) http.HandlerFunc {
 			return
 		}
 		var id string
-		err := s.db.QueryRow(r.Context(), sql, r.URL.Query().Get("key"), e.Order, e.Cents).Scan(&id)
-		if requests.Add(1)%loseEvery == 0 {
+		var created bool
+		err := s.db.QueryRow(r.Context(), sql, r.URL.Query().Get("key"), e.Order, e.Cents).Scan(&id, &created)
+		// Losing a repeat's reply too would leave a few orders waiting minutes for their next attempt.
+		if created && requests.Add(1)%loseEvery == 0 {
 			panic(http.ErrAbortHandler)
 		}
 		reply(w, id, err)

@@ -105,7 +105,7 @@ func copyDependencies(ctx context.Context, dir string, project pom) error {
 		return err
 	}
 	defer unlock()
-	cmd := exec.CommandContext(ctx, mvn, "--batch-mode", "--quiet",
+	cmd := exec.CommandContext(ctx, mvn, "--batch-mode", "--quiet", "-Dmaven.repo.local="+filepath.Join(filepath.Dir(dir), "maven-repository"),
 		"org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies",
 		"-DincludeScope=runtime", "-DoutputDirectory="+dir)
 	cmd.Dir = dir
