@@ -108,14 +108,17 @@ func compareRecords(s *stage, encoding relayspec.Encoding, converter [2]string) 
 	}
 	insertAll(false)
 	s.addConnector(map[string]string{
-		"table.include.list": strings.Join(tables, ","), "transforms.outbox.table.fields.additional.placement": "type:header:eventType",
+		"table.include.list": strings.Join(tables, ","),
+		"transforms.outbox.table.fields.additional.placement": "type:header:eventType,urgent:header,version:header,trace:header,absent:header",
 		"key.converter": converter[0], "key.converter.schemas.enable": converter[1],
 		"value.converter": converter[0], "value.converter.schemas.enable": converter[1],
 	})
 	for _, l := range layouts {
 		config := s.config(l.name)
 		config.Kafka = relayspec.Kafka{KeyEncoding: encoding, ValueEncoding: encoding}
-		config.Postgres.Columns.HeaderColumns = []relayspec.HeaderColumn{{Column: "type", Header: "eventType"}}
+		config.Postgres.Columns.HeaderColumns = []relayspec.HeaderColumn{
+			{Column: "type", Header: "eventType"}, {Column: "urgent"}, {Column: "version"}, {Column: "trace"}, {Column: "absent"},
+		}
 		s.startRelay(config)
 	}
 	s.await(func() bool { return len(s.theirs) == rows && len(s.ours) == rows })
@@ -149,7 +152,8 @@ func takeOver(s *stage) {
 	s.addConnector(map[string]string{"table.include.list": "public.outboxevent"})
 	s.await(func() bool { return s.theirs["snapshot"] != nil })
 	insert("streamed")
-	s.await(func() bool { return s.theirs["streamed"] != nil })
+	s.db.Exec(s, "UPDATE outboxevent SET id = 'new primary key' WHERE id = 'snapshot'")
+	s.await(func() bool { return s.theirs["new primary key"] != nil })
 
 	config := s.config("outboxevent")
 	config.Postgres.WAL.Slot = s.db.Name
@@ -168,6 +172,7 @@ func takeOver(s *stage) {
 	insert("after")
 	s.await(func() bool { return s.ours["after"] != nil })
 	require.NotContains(s, s.ours, "snapshot")
+	require.NotContains(s, s.ours, "new primary key")
 	sequence := []*kgo.Record{s.theirs["snapshot"], s.theirs["streamed"], s.ours["in between"], s.ours["after"]}
 	for i, record := range sequence[1:] {
 		require.NotNil(s, record)
@@ -212,7 +217,8 @@ func newStage(t *testing.T, pg *sandbox.Postgres, connect *debezium.Connect) *st
 }
 
 func (s *stage) createTable(l layout) {
-	s.db.Exec(s, fmt.Sprintf(`CREATE TABLE %s (id %s PRIMARY KEY, aggregatetype varchar(255) NOT NULL, type varchar(255) NOT NULL, aggregateid %s, payload %s)`,
+	s.db.Exec(s, fmt.Sprintf(`CREATE TABLE %s (id %s PRIMARY KEY, aggregatetype varchar(255) NOT NULL, type varchar(255) NOT NULL, aggregateid %s, payload %s,
+		urgent boolean DEFAULT true, version integer DEFAULT 3, trace uuid DEFAULT gen_random_uuid(), absent text)`,
 		l.name, l.id, l.key, l.payload))
 }
 
