@@ -2,9 +2,11 @@ package e2e
 
 import (
 	"crypto/rand"
+	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
 	"github.com/stretchr/testify/assert"
@@ -31,7 +33,8 @@ func TestFromHelmInstallToUninstall(t *testing.T) {
 		{"rows reach Kafka in order", c.rowsReachKafka},
 		{"a Debezium table reaches Kafka", c.debeziumTableReachesKafka},
 		{"the dispatcher posts to a Service", c.dispatcherPosts},
-		{"a rejected message ends in the dead-letter queue", c.rejectedMessageIsDeadLettered},
+		{"a rejected message is dead-lettered, and replayed in the caller's name", c.deadLetterIsReplayed},
+		{"the replay sample completes", c.replaySampleCompletes},
 		{"a flow crosses namespaces with its own credentials", c.flowCrossesNamespaces},
 		{"the manager has the rights that it needs and no more", c.rightsAreEnough},
 		{"an upgrade to chosen namespaces leaves the relays running", c.upgrade},
@@ -88,7 +91,18 @@ func (c *cluster) dispatcherPosts(t *testing.T) {
 	assert.Len(t, c.column(t, "SELECT DISTINCT idempotency_key FROM posts"), rows)
 }
 
-func (c *cluster) rejectedMessageIsDeadLettered(t *testing.T) {
+const replay = `apiVersion: waybill.dev/v1alpha1
+kind: DeadLetterReplay
+metadata: {name: poison}
+spec:
+  targetRef: {kind: DeliveryPolicy, name: inventory}
+  action: Replay
+  filter: {before: %q}
+  reason: The consumer is mended.
+  requestedBy: %s
+`
+
+func (c *cluster) deadLetterIsReplayed(t *testing.T) {
 	poison := c.commit(t, "outbox", "order.placed", 1)
 	channel, attempts := c.channel(t), 0
 	testenv.WaitFor(t, "the dead letter", func() bool {
@@ -103,7 +117,18 @@ func (c *cluster) rejectedMessageIsDeadLettered(t *testing.T) {
 		return dead.Messages > 0
 	})
 	assert.Equal(t, 4, attempts)
-	assert.Equal(t, poison, c.take(t, "inventory.orders.dlq", 1))
+
+	before := time.Now().Add(time.Minute).UTC().Format(time.RFC3339)
+	require.ErrorContains(t, c.Apply(t.Context(), demo, fmt.Sprintf(replay, before, "someone-else")), "set it to admin")
+	c.apply(t, demo, replay, before, "admin")
+	assert.Equal(t, poison, c.take(t, "inventory.orders", 1))
+	c.kubectl(t, demo, "wait", "--for=condition=Complete", "--timeout=2m", "deadletterreplay/poison")
+	assert.Equal(t, "1", c.kubectl(t, demo, "get", "deadletterreplay/poison", "--output=jsonpath={.status.handled}"))
+}
+
+func (c *cluster) replaySampleCompletes(t *testing.T) {
+	c.kubectl(t, demo, "apply", sample(t, "replay"))
+	c.kubectl(t, demo, "wait", "--for=condition=Complete", "--timeout=2m", sample(t, "replay"))
 }
 
 const tenantFlow = `apiVersion: v1
@@ -205,7 +230,7 @@ spec:
 	c.awaitReady(t, tenant, "deliverypolicy/archive")
 	committed := c.commit(t, "billing_outbox", "invoice.paid", rows)
 	assert.Equal(t, committed, c.take(t, "billing.archive", rows))
-	c.awaitReady(t, demo, "waybill", "--all")
+	c.awaitReady(t, demo, "deliverypolicies,outboxrelays", "--all")
 	assert.Equal(t, before, relays())
 	assert.NotContains(t, c.managerLog(t), "forbidden")
 }

@@ -67,6 +67,6 @@ func (d *demo) services() string {
 }
 
 func (d *demo) awaitReady(ctx context.Context) error {
-	_, err := d.kubectl(ctx, "wait", "--for=condition=Ready", "--timeout=3m", "waybill", "--all")
+	_, err := d.kubectl(ctx, "wait", "--for=condition=Ready", "--timeout=3m", "deliverypolicies,outboxrelays", "--all")
 	return err
 }

@@ -86,7 +86,10 @@ func (d *demo) run(ctx context.Context) (err error) {
 	if err := errors.Join(flowErr, d.count(ctx), d.audit(ctx, ended)); err != nil {
 		return err
 	}
-	fmt.Printf("\nNo order was lost, and none was reserved, charged or mailed twice. The poison order lies in %s.\n", orderDLQ)
+	if err := d.replay(ctx); err != nil {
+		return err
+	}
+	fmt.Printf("\nEach of the %d orders was reserved once, charged once and got one receipt.\n", d.orders)
 	return nil
 }
 
