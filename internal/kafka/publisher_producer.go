@@ -46,7 +46,7 @@ func newProducer(options []kgo.Opt) (*producer, error) {
 		kgo.MaxBufferedRecords(math.MaxInt32),
 		kgo.ProducerBatchMaxBytesFn(p.batchLimit),
 		// Giving up early brings the broker's reason to the caller, who retries.
-		kgo.RecordRetries(6),
+		kgo.RecordRetries(4),
 		kgo.RequestRetries(2),
 		kgo.MetadataMinAge(250 * time.Millisecond),
 		kgo.DisableClientMetrics(),

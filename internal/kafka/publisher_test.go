@@ -104,7 +104,7 @@ func testPublisherRefusals(t *testing.T, cluster *sandbox.Kafka) {
 	k := testenv.KafkaOn(t, cluster.Brokers())
 	topic := k.CreateTopic(t, "strict", 1, map[string]string{"max.message.bytes": "5000", "min.insync.replicas": "3"})
 	publish := openPublisher(t, &delivery.KafkaConnection{BootstrapServers: cluster.Listener("USERS"), SASL: &delivery.SASL{
-		Mechanism: delivery.Plain, Username: "manager", Secret: &delivery.Secret{Data: map[string][]byte{"password": []byte("manager-password")}},
+		Mechanism: delivery.Plain, Username: "manager", Secret: &delivery.Secret{Data: map[string][]byte{"password": []byte(password)}},
 	}}, "")
 	await := func(id string, outcome delivery.Outcome) (result delivery.Result) {
 		testenv.WaitFor(t, fmt.Sprint("outcome ", outcome), func() bool {

@@ -150,8 +150,11 @@ func (t *Table) addOrderRemedy() string {
 func (m *mapper) mapMark(completion relayspec.Completion) {
 	switch m.Mark = m.find(markRole, completion.Column, ""); {
 	case m.Mark == nil:
-	case m.Mark.OID != pgtype.BoolOID && m.Mark.NotNull:
-		m.fail(unsafeTable(fmt.Sprintf("the mark %s of %s cannot be NULL, so every row would count as sent", m.Mark.SQL(), m.SQL()),
+	case m.Mark.OID == pgtype.BoolOID && m.Mark.Default == "true":
+		m.fail(unsafeTable(fmt.Sprintf("the mark %s of %s starts as true, so every row would count as sent", m.Mark.SQL(), m.SQL()),
+			fmt.Sprintf("Name another in completion.column, or run: ALTER TABLE %s ALTER %s SET DEFAULT false;", m.SQL(), m.Mark.SQL())))
+	case m.Mark.OID != pgtype.BoolOID && (m.Mark.NotNull || m.Mark.Default != "" && !strings.HasPrefix(m.Mark.Default, "NULL")):
+		m.fail(unsafeTable(fmt.Sprintf("the mark %s of %s does not start as NULL, so every row would count as sent", m.Mark.SQL(), m.SQL()),
 			fmt.Sprintf("Name another in completion.column, or run: ALTER TABLE %s ALTER %[2]s DROP NOT NULL, ALTER %[2]s DROP DEFAULT;", m.SQL(), m.Mark.SQL())))
 	case m.Mark.OID == pgtype.BoolOID && completion.CleanupAfter > 0 && m.CreatedAt == nil:
 		m.fail(mismatch("clean-up of rows with a boolean mark needs a timestamp to tell their age",

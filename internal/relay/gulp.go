@@ -9,7 +9,7 @@ import (
 const (
 	// serverBuffer is the size of the pieces in which PostgreSQL sends a long result.
 	serverBuffer = 8192
-	gulpSize     = 256 << 10
+	gulpSize     = 128 << 10
 	gulpPause    = 500 * time.Microsecond
 )
 

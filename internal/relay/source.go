@@ -13,9 +13,10 @@ import (
 
 // Limits on what a Source hands over.
 const (
-	// batchRows and batchBytes end a batch. The engine holds two at a time.
+	// batchRows and batchBytes end a batch. The engine holds two at a time, and
+	// their size sets its memory: larger ones save little CPU, smaller ones little space.
 	batchRows  = 2048
-	batchBytes = 1 << 20
+	batchBytes = 768 << 10
 	// maxPayload is the largest payload that is sent: RabbitMQ's default limit.
 	maxPayload = 16 << 20
 )

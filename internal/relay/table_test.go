@@ -61,8 +61,10 @@ func TestUnfitTableIsRefusedAndItsRemedyMendsIt(t *testing.T) {
 		{name: "payload of another type", sql: standard + "ALTER TABLE outbox ALTER payload TYPE int USING 1", reason: relayspec.ReasonTableMismatch, message: "is integer and must be jsonb"},
 		{name: "named column missing", sql: standard, postgres: relayspec.Postgres{Columns: relayspec.Columns{Headers: `Meta"; --`}},
 			reason: relayspec.ReasonTableMismatch, message: `no column "Meta""; --"`},
-		{name: "mark that is never NULL", sql: standard + "ALTER TABLE outbox ADD sent timestamptz NOT NULL DEFAULT now()",
-			postgres: relayspec.Postgres{Completion: relayspec.Completion{Column: "sent"}}, reason: relayspec.ReasonTableUnsafe, message: "cannot be NULL"},
+		{name: "mark that starts set", sql: standard + "ALTER TABLE outbox ADD sent timestamptz DEFAULT now()",
+			postgres: relayspec.Postgres{Completion: relayspec.Completion{Column: "sent"}}, reason: relayspec.ReasonTableUnsafe, message: "does not start as NULL"},
+		{name: "mark that starts as true", sql: standard + "ALTER TABLE outbox ADD sent boolean NOT NULL DEFAULT true",
+			postgres: relayspec.Postgres{Completion: relayspec.Completion{Column: "sent"}}, reason: relayspec.ReasonTableUnsafe, message: "starts as true"},
 		{name: "no right to delete", sql: standard + "REVOKE DELETE ON outbox FROM " + role, reason: relayspec.ReasonPermissionDenied, message: "lacks DELETE"},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
