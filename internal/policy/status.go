@@ -211,7 +211,7 @@ func listChanges(s *v1alpha1.DeliveryPolicyStatus, resource *v1alpha1.DeliveryPo
 	var warnings []string
 	for _, change := range d.Unapproved {
 		s.PendingChanges = append(s.PendingChanges, "Needs approval: "+change.Description)
-		warnings = append(warnings, "Approval: "+approvalMessage(resource, change))
+		warnings = append(warnings, approvalWarning+approvalMessage(resource, change))
 	}
 	for _, change := range d.Contested {
 		s.Contested = append(s.Contested, SettingOf(change))
@@ -233,11 +233,6 @@ func listChanges(s *v1alpha1.DeliveryPolicyStatus, resource *v1alpha1.DeliveryPo
 		warnings = append(warnings, sentence("Observe: "+d.Blocked.Message))
 	}
 	s.PendingChanges, s.Warnings = bounded(s.PendingChanges, maxPendingChanges), append(warnings, s.Warnings...)
-}
-
-func approvalMessage(resource *v1alpha1.DeliveryPolicy, change topology.Change) string {
-	return fmt.Sprintf("waiting to %s, since %s; to approve, run: %s",
-		change.Description, change.Risk, annotateCommand(resource, v1alpha1.AnnotationApprove, Approval(resource, change)))
 }
 
 func contestedMessage(change topology.Change) string {

@@ -56,6 +56,7 @@ var places = map[string]place{
 	"pkg/ttlcache":      {2, none},
 
 	"internal/letters":        {1, none},
+	"internal/manifest":       {1, types},
 	"internal/pgstore":        {1, none},
 	"internal/publish":        {1, none},
 	"internal/relay/debezium": {1, none},
@@ -66,6 +67,7 @@ var places = map[string]place{
 	"internal/topology":       {1, none},
 
 	"api/v1alpha1": {0, types},
+	"config/crd":   {0, none},
 	"pkg/delivery": {0, none},
 }
 

@@ -1,0 +1,202 @@
+// Package cli is the kubectl plugin. Each command collects from the Kubernetes API or from files,
+// builds a model without I/O, and renders that to the streams it was given.
+package cli
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+	"sigs.k8s.io/yaml"
+)
+
+// The exit codes beside zero.
+const (
+	// exitNo means that the command did its work and the answer is no.
+	exitNo = 1
+	// exitError means that it could not do its work.
+	exitError = 2
+)
+
+// formatVersion is that of the JSON and YAML which commands print.
+const formatVersion = 1
+
+// errNo ends a command with exitNo. The command has printed why.
+var errNo = errors.New("no")
+
+// app is what all commands share.
+type app struct {
+	genericiooptions.IOStreams
+	kube *genericclioptions.ConfigFlags
+}
+
+// Run carries out a command line and returns its exit code.
+func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams) int {
+	a := &app{IOStreams: streams, kube: genericclioptions.NewConfigFlags(true)}
+	a.kube.CacheDir = nil // nothing is discovered, so nothing is cached
+	root := a.rootCommand()
+	root.SetArgs(append([]string{}, args...))
+	switch err := root.ExecuteContext(ctx); {
+	case err == nil:
+		return 0
+	case errors.Is(err, errNo):
+		return exitNo
+	default:
+		a.printErrors(err)
+		return exitError
+	}
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := group("kubectl-waybill", "Audit and operate Waybill's message flows",
+		a.auditCommand(), a.graphCommand(), a.planCommand(),
+		a.lettersCommand(deadLetters), a.lettersCommand(parkedRows),
+		a.approveCommand(), a.acknowledgeCommand(), a.suspendCommand(true), a.suspendCommand(false),
+		group("import", "Turn another tool's configuration into Waybill's", a.importDebeziumCommand()))
+	root.Long = root.Short + ".\n\nIt works through the Kubernetes API with your own rights, and needs no route to the brokers.\n" +
+		"Exit code 1 means that the answer is no, and 2 that the command could not do its work."
+	root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl waybill"}
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.CompletionOptions.DisableDefaultCmd = true // kubectl's own completion calls the plugin
+	root.SetIn(a.In)
+	root.SetOut(a.Out)
+	root.SetErr(a.ErrOut)
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w: see %s --help", err, cmd.CommandPath())
+	})
+	a.kube.AddFlags(root.PersistentFlags())
+	// The rest of kubectl's flags work too, and would fill each help page.
+	root.PersistentFlags().VisitAll(func(flag *pflag.Flag) {
+		flag.Hidden = !slices.Contains([]string{"namespace", "context", "kubeconfig", "as", "request-timeout"}, flag.Name)
+	})
+	_ = root.RegisterFlagCompletionFunc("context", a.completeContexts)
+	_ = root.RegisterFlagCompletionFunc("namespace", a.completeNamespaces)
+	return root
+}
+
+// group is a command that only holds others. Cobra by itself exits 0 on an unknown one below the root.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: name, Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return cmd.Help()
+			}
+			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+				return fmt.Errorf("unknown command %q; did you mean %s?", args[0], strings.Join(near, " or "))
+			}
+			return fmt.Errorf("unknown command %q: see %s --help", args[0], cmd.CommandPath())
+		},
+	}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// arguments accepts from least to most arguments, and otherwise shows the command's form.
+func arguments(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most || slices.Contains(args, "") {
+			return fmt.Errorf("usage: %s", cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+func (a *app) printErrors(err error) {
+	p := newPage(a.ErrOut)
+	for line := range strings.SplitSeq(err.Error(), "\n") {
+		p.linef("%s %s", p.paint(red, "error:"), line)
+	}
+	_ = p.flush()
+}
+
+// notef prints a line on standard error.
+func (a *app) notef(format string, args ...any) {
+	p := newPage(a.ErrOut)
+	p.linef(format, args...)
+	_ = p.flush()
+}
+
+// resultf prints a command's one line of output.
+func (a *app) resultf(format string, args ...any) error {
+	p := newPage(a.Out)
+	p.linef(format, args...)
+	return p.flush()
+}
+
+// confirm asks a question, and returns errNo unless the answer is yes.
+func (a *app) confirm(ctx context.Context, question string) error {
+	if _, err := fmt.Fprintf(a.ErrOut, "%s [y/N] ", plain(question)); err != nil {
+		return err
+	}
+	answers := make(chan string, 1)
+	go func() { // a read cannot be cancelled, so after an interrupt this ends with the process
+		answer, _ := bufio.NewReader(a.In).ReadString('\n')
+		answers <- strings.ToLower(strings.TrimSpace(answer))
+	}()
+	select {
+	case answer := <-answers:
+		if answer == "y" || answer == "yes" {
+			return nil
+		}
+	case <-ctx.Done():
+	}
+	a.notef("")
+	a.notef("Nothing was done. To go ahead without being asked, add --yes.")
+	return errNo
+}
+
+// choice is the value of a flag that takes one of a few words.
+type choice struct {
+	value   string
+	allowed []string
+}
+
+func (c *choice) String() string { return c.value }
+func (c *choice) Type() string   { return strings.Join(c.allowed, "|") }
+
+func (c *choice) Set(value string) error {
+	i := slices.IndexFunc(c.allowed, func(word string) bool { return strings.EqualFold(word, value) })
+	if i < 0 {
+		return fmt.Errorf("use one of %s", strings.Join(c.allowed, ", "))
+	}
+	c.value = c.allowed[i]
+	return nil
+}
+
+func choiceFlag(cmd *cobra.Command, name, short, initial, usage string, allowed ...string) *string {
+	c := &choice{initial, allowed}
+	cmd.Flags().VarP(c, name, short, usage)
+	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(allowed, cobra.ShellCompDirectiveNoFileComp))
+	return &c.value
+}
+
+// outputFlag takes the given formats, of which the first is the default, and json and yaml.
+func outputFlag(cmd *cobra.Command, formats ...string) *string {
+	return choiceFlag(cmd, "output", "o", formats[0], "output format", append(formats, "json", "yaml")...)
+}
+
+func isData(format string) bool { return format == "json" || format == "yaml" }
+
+func writeData(out io.Writer, format string, model any) error {
+	if format == "json" {
+		encoder := json.NewEncoder(out)
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(model)
+	}
+	text, err := yaml.Marshal(model)
+	if err == nil {
+		_, err = out.Write(text)
+	}
+	return err
+}
