@@ -41,12 +41,12 @@ var places = map[string]place{
 	"internal/cli":      {4, clients},
 	"internal/dispatch": {4, none},
 
+	"internal/child":   {3, types},
 	"internal/observe": {3, clients},
 	"internal/relay":   {3, none},
 	"internal/replay":  {3, none},
 	"pkg/consumer":     {3, none},
 
-	"internal/child":    {2, types},
 	"internal/policy":   {2, types},
 	"internal/kafka":    {2, none},
 	"internal/rabbitmq": {2, none},
