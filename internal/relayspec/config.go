@@ -80,7 +80,7 @@ type Postgres struct {
 	WAL        WAL        `json:"wal,omitzero"`
 }
 
-// NoColumn, as the name of an optional column, says that it is not to be used.
+// NoColumn is the name that turns an optional column off.
 const NoColumn = "-"
 
 // Columns maps a table to messages. Names are exact, with no quotes. An omitted
