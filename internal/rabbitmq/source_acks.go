@@ -19,9 +19,10 @@ const (
 )
 
 // acker settles one channel's deliveries. It sends one frame for a run of acks,
-// which spares a system call here and a replicated write on the broker for each.
+// and one write for all its frames.
 type acker struct {
 	channel  *amqp.Channel
+	socket   *corkedSocket
 	claim    *source.Claim
 	prefetch int
 	kick     chan struct{}
@@ -35,8 +36,8 @@ type acker struct {
 	barrier chan struct{}
 }
 
-func newAcker(channel *amqp.Channel, claim *source.Claim, prefetch int) *acker {
-	return &acker{channel: channel, claim: claim, prefetch: prefetch, kick: make(chan struct{}, 1)}
+func newAcker(channel *amqp.Channel, socket *corkedSocket, claim *source.Claim, prefetch int) *acker {
+	return &acker{channel: channel, socket: socket, claim: claim, prefetch: prefetch, kick: make(chan struct{}, 1)}
 }
 
 // hold takes note of a delivery, and returns what is now unsettled.
@@ -130,13 +131,14 @@ func (a *acker) flush() error {
 	if oldest >= 0 {
 		run, _ = slices.BinarySearch(tags, oldest)
 	}
-	for i := max(run-1, 0); i < len(tags); i++ {
-		if err := a.channel.Ack(uint64(tags[i]), i < run); err != nil {
-			return err
+	var err error
+	a.socket.burst(func() {
+		for i := max(run-1, 0); i < len(tags) && err == nil; i++ {
+			err = a.channel.Ack(uint64(tags[i]), i < run)
 		}
-	}
-	if barrier == nil {
-		return nil
+	})
+	if err != nil || barrier == nil {
+		return err
 	}
 	// An ack has no reply, but a channel takes its frames in order and this one does.
 	if err := a.channel.Qos(a.prefetch, 0, false); err != nil {

@@ -42,13 +42,14 @@ func receiptOf(d *source.Delivery) *deliveryReceipt { return d.Receipt.(*deliver
 
 func (s *subscription) read(raw *amqp.Delivery, now time.Time) *source.Delivery {
 	receipt := &deliveryReceipt{subscription: s, tag: raw.DeliveryTag, retries: s.retries[raw.Exchange], original: publishingOf(raw)}
+	returned := s.returns(raw) > 0
 	d := &source.Delivery{
 		Message:     delivery.Message{ID: raw.MessageId, Topic: raw.RoutingKey, Payload: raw.Body, Time: raw.Timestamp},
 		Origin:      delivery.Origin{Topic: raw.RoutingKey, Exchange: raw.Exchange, Time: raw.Timestamp},
 		Claim:       s.claim,
 		Note:        source.Note{Failures: receipt.retries},
-		Redelivered: raw.Redelivered,
-		Suspect:     raw.Redelivered,
+		Redelivered: returned,
+		Suspect:     returned,
 		Size:        len(raw.Body) + source.Overhead,
 		Deadline:    now.Add(s.BrokerTimeout - s.BrokerTimeout/timeoutMargin),
 		Receipt:     receipt,
@@ -94,6 +95,17 @@ func (s *subscription) read(raw *amqp.Delivery, now time.Time) *source.Delivery 
 		}
 	}
 	return d
+}
+
+// returns is how often a consumer has held the message and not settled it. The
+// broker counts the ladder's rejects as well, and marks each retry as redelivered.
+// Before 4.3 its count starts again on each rung, so a retry's first returns go unseen.
+func (s *subscription) returns(raw *amqp.Delivery) int {
+	if !raw.Redelivered {
+		return 0
+	}
+	count, _ := raw.Headers[headerDeliveryCount].(int64)
+	return max(int(count), 1) - s.retries[raw.Exchange]
 }
 
 // isBrokerHeader reports whether RabbitMQ added the header on the way.

@@ -1,10 +1,12 @@
 package rabbitmq
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"math"
+	"net"
 	"sync"
 	"time"
 
@@ -40,7 +42,11 @@ type subscription struct {
 
 // subscribe consumes until ctx ends, the subscription is lost, or the prefetch must change.
 func (s *Source) subscribe(ctx context.Context, sink source.Sink, window *prefetchWindow) error {
-	conn, err := Dial(ctx, s.Connection.RabbitMQ, s.ClientID+" "+s.queue)
+	var socket *corkedSocket
+	conn, err := dialThrough(ctx, s.Connection.RabbitMQ, s.ClientID+" "+s.queue, func(opened net.Conn) net.Conn {
+		socket = &corkedSocket{Conn: opened, buffer: bufio.NewWriter(opened)}
+		return socket
+	})
 	if err != nil {
 		return err
 	}
@@ -64,7 +70,7 @@ func (s *Source) subscribe(ctx context.Context, sink source.Sink, window *prefet
 	}
 
 	sub := &subscription{Source: s, conn: conn, claim: source.NewClaim()}
-	sub.acks = newAcker(channel, sub.claim, window.count)
+	sub.acks = newAcker(channel, socket, sub.claim, window.count)
 	sub.journal = newAttemptJournal(sub.claim.Held(), s)
 	var background sync.WaitGroup
 	background.Go(sub.acks.run)
@@ -143,9 +149,7 @@ func (s *subscription) pump(ctx context.Context, incoming <-chan amqp.Delivery, 
 }
 
 func (s *subscription) wornOut(raw *amqp.Delivery) bool {
-	returns, _ := raw.Headers[headerDeliveryCount].(int64)
-	return raw.Redelivered && returns >= int64(renewAfter+s.retries[raw.Exchange]) &&
-		s.Settings.Ordering != delivery.PerKey && s.Settings.Guarantee != delivery.AtMostOnce
+	return s.returns(raw) >= renewAfter && s.Settings.Ordering != delivery.PerKey && s.Settings.Guarantee != delivery.AtMostOnce
 }
 
 // renew swaps d for a copy at the back of the queue. Without the journal, the

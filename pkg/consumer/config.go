@@ -34,8 +34,8 @@ type Config struct {
 
 	// MaxInFlight bounds the messages taken from the broker and not yet settled,
 	// those that wait included. The default is four for each that can be in a
-	// handler, and at least 4096 under PerKey, where retries wait in memory. A
-	// Kafka transaction has 400 at most.
+	// handler, at least 1024 on Kafka, and at least 4096 under PerKey, where
+	// retries wait in memory. A Kafka transaction has 400 at most.
 	MaxInFlight int
 	// MaxInFlightBytes bounds their size. One message is always let in. The default is 16 MiB.
 	MaxInFlightBytes int
@@ -71,6 +71,7 @@ const (
 const (
 	defaultInFlightBytes  = 16 << 20
 	defaultOrderedWindow  = 4096
+	defaultKafkaWindow    = 1024
 	defaultBatchSize      = 256
 	defaultBatches        = 4
 	defaultDrainTimeout   = 20 * time.Second
@@ -110,6 +111,9 @@ func (c Config) resolve(kind handlerKind) (Config, error) {
 		window /= readAhead
 	case c.Settings.Ordering == delivery.PerKey || kind == transactional:
 		window = max(window, defaultOrderedWindow)
+	case c.Settings.Kafka != nil:
+		// Reading ahead takes nothing from other members, as a prefetch does.
+		window = max(window, defaultKafkaWindow)
 	}
 	if c.MaxInFlight = cmp.Or(c.MaxInFlight, window); kind == transactional {
 		c.MaxInFlight = min(c.MaxInFlight, kafka.MaxTransactionalInFlight)

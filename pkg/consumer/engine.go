@@ -41,6 +41,8 @@ type engine struct {
 	behind map[string][]*job // has an entry for each key that is in flight
 	calls  map[*call]struct{}
 	pause  breaker
+	// round is when failures were last, or are next, settled.
+	round time.Time
 	// stopping is set once, when the drain begins.
 	stopping bool
 }

@@ -11,8 +11,11 @@ import (
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
-// forwardTimeout bounds one try at writing a retry or a dead letter.
-const forwardTimeout = 30 * time.Second
+const (
+	// forwardTimeout bounds one try at writing a retry or a dead letter.
+	forwardTimeout = 30 * time.Second
+	roundGap       = 25 * time.Millisecond
+)
 
 // result is what an attempt came to.
 type result uint8
@@ -148,14 +151,37 @@ func (e *engine) fail(j *job, r result, cause error, staleNote bool) {
 
 func (e *engine) spend(j *job, r result, cause error) {
 	j.Note.Failures++
+	retry := e.config.Settings.Retry
+	again := r == failed && j.Note.Failures < retry.MaxAttempts
+	if again {
+		j.Note.Due = time.Now().Add(retry.Backoff.Delay(j.Note.Failures))
+	}
+	// A dead letter under PerKey is what its key waits for.
+	if again || !j.keyed {
+		time.Sleep(e.untilNextRound())
+	}
 	switch {
+	case again:
+		e.retry(j, cause)
 	case r == permanent:
 		e.deadLetter(j, delivery.ReasonPermanent, cause)
-	case j.Note.Failures >= e.config.Settings.Retry.MaxAttempts:
-		e.deadLetter(j, delivery.ReasonAttemptsExhausted, cause)
 	default:
-		e.retry(j, cause)
+		e.deadLetter(j, delivery.ReasonAttemptsExhausted, cause)
 	}
+}
+
+// untilNextRound spaces out the settling of frequent failures, so that they share
+// the broker's replicated writes. A failure after a quiet spell does not wait.
+func (e *engine) untilNextRound() time.Duration {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	now := time.Now()
+	if since := now.Sub(e.round); since >= roundGap {
+		e.round = now
+	} else if since > 0 {
+		e.round = e.round.Add(roundGap)
+	}
+	return e.round.Sub(now)
 }
 
 // retry has the broker hold the message for the delay. Under PerKey, or if the
@@ -163,7 +189,6 @@ func (e *engine) spend(j *job, r result, cause error) {
 func (e *engine) retry(j *job, cause error) {
 	log := e.logAttempt(&j.Message, j.Note.Failures)
 	delay := e.config.Settings.Retry.Backoff.Delay(j.Note.Failures)
-	j.Note.Due = time.Now().Add(delay)
 	inPlace := e.config.Settings.Ordering == delivery.PerKey
 	if !inPlace {
 		letter := e.letter(j, delivery.ReasonRetry, cause)

@@ -82,6 +82,7 @@ func TestAFailureIsRetriedAtItsDelayAndThenDeadLettered(t *testing.T) {
 		assert.Equal(t, "declined", letters["permanent"].Letter.Error)
 		assert.Equal(t, "the handler panicked: out of range", letters["panics"].Letter.Error)
 		assert.Equal(t, 4.0, c.metric("retries_total"))
+		assert.Zero(t, c.metric("redeliveries_total"), "a retry is no trace of a crash")
 		assert.Positive(t, c.metric("message_age_seconds"))
 	}, attempts(3, delay))
 }
