@@ -14,7 +14,7 @@ SANDBOX := bin/sandbox
 STRIP := -ldflags='-s -w'
 # Tests mostly wait for servers, so more of them run at once than there are cores. The linter does vet's work.
 GO_TEST := go test -vet=off -count=1 -timeout=15m -p 3 -parallel 4
-GENERATED := $(wildcard api config charts)
+GENERATED := api config charts docs
 
 .PHONY: help build $(SANDBOX) modules test test-packages test-e2e lint generate verify image demo sandbox-up sandbox-down bench
 
@@ -47,11 +47,12 @@ test-e2e:
 lint: $(SANDBOX) ## Check style and likely faults (PKGS)
 	$(SANDBOX) tool golangci-lint run $(PKGS)
 
-generate: $(SANDBOX) ## Write the deep copies, CRDs and RBAC from the Go source
+generate: $(SANDBOX) ## Write the deep copies, CRDs, RBAC and API reference from the Go source
 	$(SANDBOX) tool controller-gen object crd rbac:roleName=waybill-manager \
 		paths='{./api/...,./controllers/...,./internal/observe/...}' \
 		output:crd:artifacts:config=config/crd/bases output:rbac:artifacts:config=config/rbac
 	cp config/crd/bases/*.yaml config/rbac/*.yaml charts/waybill/generated/
+	go run ./hack/cmd/reference config/crd/bases/*.yaml >docs/reference.md
 
 verify: ## Fail if `make generate` changes anything
 	@before=$$(mktemp -d) && trap 'rm -r "$$before"' EXIT && cp -R $(GENERATED) "$$before" && \
@@ -82,3 +83,4 @@ bench: build ## Run benchmarks, each in a new sandbox (BENCH, BENCHFLAGS)
 	done
 
 include test/recipes/recipes.mk
+include hack/dist.mk
