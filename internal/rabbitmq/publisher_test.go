@@ -86,3 +86,27 @@ func TestMissingExchangeBlamesNoMessageAndIsDeclaredOnlyIfAsked(t *testing.T) {
 		assert.Equal(t, delivery.Unroutable, result.Outcome, result.Err)
 	}
 }
+
+func TestNackedMessageIsNotOvertakenByItsKey(t *testing.T) {
+	t.Parallel()
+	v := testenv.RabbitMQ(t)
+	channel := v.Channel(t)
+	// Routing by header lets the broker refuse one message of a key and take the next.
+	for queue, arguments := range map[string]amqp.Table{"full": {"x-max-length": 0, "x-overflow": "reject-publish"}, "open": nil} {
+		_, err := channel.QueueDeclare(queue, true, false, false, false, arguments)
+		require.NoError(t, err)
+		require.NoError(t, channel.QueueBind(queue, "", "amq.headers", false, amqp.Table{"to": queue}))
+	}
+	message := func(id, key, to string) delivery.Message {
+		return delivery.Message{ID: id, Topic: "orders", Key: []byte(key), Headers: delivery.Headers{{Key: "to", Value: []byte(to)}}}
+	}
+	results := openPublisher(t, v, rabbitmq.PublisherOptions{Exchange: "amq.headers"}).Publish(t.Context(),
+		[]delivery.Message{message("a1", "a", "full"), message("a2", "a", "open"), message("b1", "b", "open")})
+	require.ErrorContains(t, results[0].Err, "nack")
+	assert.Equal(t, []delivery.Result{{Outcome: delivery.Refused, Err: delivery.ErrBehind}, {Outcome: delivery.Confirmed}}, results[1:])
+
+	first, _, err := channel.Get("open", true)
+	require.NoError(t, err)
+	assert.Equal(t, "b1", first.MessageId)
+	assert.Zero(t, first.MessageCount)
+}
