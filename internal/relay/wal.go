@@ -110,7 +110,7 @@ func (w *walSource) prepare(ctx context.Context) (err error) {
 			w.state.Slot = w.slot
 			w.state.Phase, w.state.Gap = phaseGap, w.state.gapCause(now)
 		}
-		w.Log.Info("taking over a replication slot", "slot", w.slot, "position", now.slot.confirmed)
+		w.Log.Info("taking over a replication slot", "slot", w.slot, "position", now.slot.confirmed.String())
 	case w.state.Position != 0:
 		if cause := w.state.gapCause(now); cause != "" {
 			if err := w.state.openGap(ctx, w.Session, cause); err != nil {

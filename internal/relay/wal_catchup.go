@@ -43,7 +43,7 @@ func (w *walSource) catchUp(ctx context.Context, slot *slotFacts, upTo pglogrepl
 	}
 	from := w.feed.safePosition()
 	upTo = min(upTo, from+catchUpRound)
-	w.Log.Info("catching up through SQL", "from", from, "to", upTo)
+	w.Log.Info("catching up through SQL", "from", from.String(), "to", upTo.String())
 	first := &walPiece{slot: w.slot, to: from + (upTo-from+1)/2}
 	defer first.close()
 	if err := w.position(ctx, first, from); err != nil {

@@ -60,8 +60,12 @@ func (w *walSource) beginSnapshot(ctx context.Context, first string) (err error)
 // runs into while it waits for the broker. A host name may lead to several servers, so it also
 // checks that this is the one with the lease.
 func (w *walSource) setUp(ctx context.Context, conn *pgconn.PgConn, first, scope string) error {
+	settings := []string{"bytea_output = hex", "client_min_messages = warning", "statement_timeout = 0", "idle_in_transaction_session_timeout = 0"}
+	if w.server.version >= postgres17 {
+		settings = append(settings, "transaction_timeout = 0")
+	}
 	sql := first
-	for _, setting := range []string{"bytea_output = hex", "client_min_messages = warning", "statement_timeout = 0", "idle_in_transaction_session_timeout = 0"} {
+	for _, setting := range settings {
 		sql += "SET " + scope + " " + setting + ";"
 	}
 	results, err := conn.Exec(ctx, sql+"SELECT WHERE "+w.Fence).ReadAll()

@@ -137,6 +137,26 @@ func TestNewLeaderEndsTheFrozenLeadersWalsender(t *testing.T) {
 	require.Equal(t, sender, value[int](r, "SELECT active_pid"+ownSlot))
 }
 
+func TestDatabaseRestartsAreNoGap(t *testing.T) {
+	t.Parallel()
+	pg := testenv.StartPostgres(t, sandbox.PostgresConfig{})
+	r := newRigOn(t, pg)
+	r.startStreaming()
+	var ids []string
+	// A shutdown waits for the slot's reader, and a crash takes the slot back to the last checkpoint.
+	for name, end := range map[string]func() error{"shutdown": pg.Stop, "crash": pg.Kill} {
+		r.insertAndDelete("confirmed before the " + name)
+		r.awaitConfirmed()
+		r.insertAndDelete("just before the " + name)
+		require.NoError(t, end())
+		require.NoError(t, pg.Restart(t.Context()))
+		r.db.Pool.Reset()
+		ids = append(ids, "confirmed before the "+name, "just before the "+name)
+		r.expect(ids...)
+	}
+	r.awaitConfirmed()
+}
+
 func TestRetiredSlotIsDroppedOnlyOnceDrained(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

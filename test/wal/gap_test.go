@@ -53,7 +53,7 @@ func TestRowsThatTheSlotMissedAreNeverASilentGap(t *testing.T) {
 				relay = r.start()
 			}
 
-			relay.awaitProblem(relayspec.ReasonSlotGap)
+			require.Contains(t, relay.awaitProblem(relayspec.ReasonSlotGap).Message, "may have been missed")
 			r.insertAndDelete("during-the-gap")
 			require.Equal(t, []string{"sent"}, r.received())
 			relay.closeGap(c.cause, refill)

@@ -37,7 +37,7 @@ func TestAnotherReadersSlotIsTakenOverOnlyOnceItStops(t *testing.T) {
 
 	r.config.Postgres.WAL.Slot = r.db.Name
 	relay := r.start()
-	relay.awaitProblem(relayspec.ReasonSlotInUse)
+	require.Contains(t, relay.awaitProblem(relayspec.ReasonSlotInUse).Message, r.db.Name)
 	require.NoError(t, connector.Close(t.Context()))
 	r.expect("unsent")
 	require.True(t, value[bool](r, "SELECT failover"+ownSlot))
