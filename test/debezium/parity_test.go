@@ -247,7 +247,7 @@ func (s *stage) startRelay(config relayspec.Config) *relayproc.Relay {
 	return relay
 }
 
-// await takes in records until done. Debezium's are known by its context headers, which are then left out.
+// await takes in records until done. Debezium's are known by its own headers, which are then left out.
 func (s *stage) await(done func() bool) {
 	s.Helper()
 	testenv.WaitFor(s, "records", func() bool {
@@ -255,7 +255,7 @@ func (s *stage) await(done func() bool) {
 		defer cancel()
 		for _, record := range s.consumer.PollFetches(ctx).Records() {
 			from, all := s.ours, len(record.Headers)
-			record.Headers = slices.DeleteFunc(record.Headers, func(h kgo.RecordHeader) bool { return strings.HasPrefix(h.Key, "__debezium.context.") })
+			record.Headers = slices.DeleteFunc(record.Headers, func(h kgo.RecordHeader) bool { return strings.HasPrefix(h.Key, "__debezium.") })
 			if len(record.Headers) < all {
 				from = s.theirs
 			}
