@@ -232,7 +232,7 @@ func writeLetters(p *page, replay *v1alpha1.DeadLetterReplay) {
 	}
 	p.table("", rows)
 	if more := s.Handled - int64(len(s.Letters)); more > 0 {
-		p.linef("... and %s more: narrow the list with --after, --before or --id.", more)
+		p.linef("... and %s more: narrow the list with --after, --before or --id.", strconv.FormatInt(more, 10))
 	}
 }
 

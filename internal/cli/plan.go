@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/waybill-operator/waybill/internal/manifest"
+	"github.com/waybill-operator/waybill/internal/topology"
 )
 
 func (a *app) planCommand() *cobra.Command {
@@ -111,29 +112,50 @@ func writePlan(out io.Writer, result *plan) error {
 	return p.flush()
 }
 
-// objectRows leaves the bindings between a policy's own objects, and Waybill's marks, to the JSON.
+// objectRows gives once the settings that all objects of a kind share. It leaves to the JSON the
+// bindings between a policy's own objects, and Waybill's marks.
 func objectRows(objects []plannedObject) (rows [][]string) {
-	internal := 0
+	shared, members := map[topology.Kind][]string{}, map[topology.Kind]int{}
 	for _, o := range objects {
-		if o.internal {
-			internal++
+		if !o.Created {
 			continue
 		}
-		var settings []string
-		for _, key := range slices.Sorted(maps.Keys(o.Settings)) {
-			if !strings.Contains(key, "waybill") {
-				settings = append(settings, fmt.Sprintf("%s=%v", key, o.Settings[key]))
-			}
+		settings := settingTexts(o)
+		if members[o.Kind]++; members[o.Kind] == 1 {
+			shared[o.Kind] = settings
 		}
-		if !o.Created {
+		shared[o.Kind] = slices.DeleteFunc(shared[o.Kind], func(setting string) bool { return !slices.Contains(settings, setting) })
+	}
+	internal := 0
+	for i, o := range objects {
+		settings, sharing := settingTexts(o), members[o.Kind] > 1 && len(shared[o.Kind]) > 0
+		switch {
+		case o.internal:
+			internal++
+			continue
+		case !o.Created:
 			settings = []string{"(not made by this resource)"}
+		case sharing:
+			settings = slices.DeleteFunc(settings, func(setting string) bool { return slices.Contains(shared[o.Kind], setting) })
 		}
 		rows = append(rows, []string{string(o.Kind), o.Name, strings.Join(settings, " ")})
+		if sharing && (i == len(objects)-1 || objects[i+1].Kind != o.Kind) {
+			rows = append(rows, []string{"", "(each " + string(o.Kind) + " made)", strings.Join(shared[o.Kind], " ")})
+		}
 	}
 	if internal > 0 {
-		rows = append(rows, []string{"binding", strconv.Itoa(internal) + " more, between these"})
+		rows = append(rows, []string{string(topology.Binding), "(" + strconv.Itoa(internal) + " more, between these)"})
 	}
 	return rows
+}
+
+func settingTexts(o plannedObject) (texts []string) {
+	for _, key := range slices.Sorted(maps.Keys(o.Settings)) {
+		if !strings.Contains(key, "waybill") {
+			texts = append(texts, fmt.Sprintf("%s=%v", key, o.Settings[key]))
+		}
+	}
+	return texts
 }
 
 func attemptRows(r *plannedResource) (rows [][]string) {
