@@ -73,7 +73,7 @@ func (c *connector) convert(options importOptions) (*v1alpha1.OutboxRelay, error
 		c.failf("connector.class", "must be %s: a relay reads only PostgreSQL", postgresConnector)
 	}
 	c.findRouter()
-	name := cmp.Or(options.name, resourceName(c.option("name", c.name)), "outbox")
+	name := c.relayName(options.name)
 	source := v1alpha1.PostgresSource{
 		SecretRef: v1alpha1.SecretKeyRef{Name: cmp.Or(options.secret, name+"-postgres")},
 		Table:     c.table(options.table), Mode: string(relayspec.ModeWAL), Format: string(relayspec.FormatDebezium),
@@ -97,8 +97,17 @@ func (c *connector) convert(options importOptions) (*v1alpha1.OutboxRelay, error
 
 var notInName = regexp.MustCompile(`[^a-z0-9]+`)
 
-func resourceName(name string) string {
-	return strings.Trim(notInName.ReplaceAllString(strings.ToLower(name), "-"), "-")
+// relayName has no fallback, as a second relay under the same one would replace the first.
+func (c *connector) relayName(given string) string {
+	if c.read["name"] = true; given != "" {
+		return given
+	}
+	own := c.option("name", c.name)
+	name := strings.Trim(notInName.ReplaceAllString(strings.ToLower(own), "-"), "-")
+	if name == "" || strings.ContainsFunc(own, func(r rune) bool { return r < ' ' || r > '~' }) {
+		c.failf("name", "is missing, or has characters that a Kubernetes name cannot: give the relay one with --name")
+	}
+	return name
 }
 
 func items(list string) (items []string) {

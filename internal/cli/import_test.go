@@ -54,6 +54,7 @@ func TestImportTakesAStrimziConnector(t *testing.T) {
 func importWith(t *testing.T, changes map[string]any, args ...string) result {
 	var sample struct{ Config map[string]any }
 	require.NoError(t, json.Unmarshal([]byte(readFile(t, "testdata/connector.json")), &sample))
+	sample.Config["name"] = "orders"
 	maps.Copy(sample.Config, changes)
 	text, err := json.Marshal(sample.Config)
 	require.NoError(t, err)
@@ -93,6 +94,8 @@ func TestImportGuessesNothing(t *testing.T) {
 		{"slot.name", "comes from a config provider", "${env:SLOT}"},
 		{"slot.name", "the relay would be refused: spec.source.postgres.wal.slot", "Not A Slot"},
 		{"connector.class", "reads only PostgreSQL", "io.debezium.connector.mysql.MySqlConnector"},
+		{"name", "with --name", nil},
+		{"name", "with --name", "заказы-1"},
 		{"transforms", "relays no outbox", nil},
 		{"key.converter.schemas.enable", "must be true or false", "maybe"},
 	} {

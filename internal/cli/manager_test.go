@@ -144,7 +144,7 @@ func TestParkedRowsAreListedAndDiscarded(t *testing.T) {
 
 	listed := strings.Split(s.run("parked", "list", "orders").exits(t, 0).out, "\n")
 	assert.Equal(t, "Matched 1 of 1 parked rows.", listed[0])
-	assert.Equal(t, []string{id, "NoRoute"}, strings.Fields(listed[2])[:2])
+	assert.Contains(t, listed[2], id+"  NoRoute")
 	assert.Equal(t, "Discarded 1 of 1 parked rows.\n", s.run("parked", "discard", "orders", "--id", id, "--reason", "a test", "-y").exits(t, 0).out)
 	assert.Zero(t, parked())
 }

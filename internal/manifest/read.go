@@ -22,6 +22,9 @@ import (
 // MaxFileBytes is the size of the largest file that is read.
 const MaxFileBytes = 32 << 20
 
+// maxPasted bounds the search for the cause of a syntax error.
+const maxPasted = 16
+
 // Fault is something wrong at a place in a file.
 type Fault struct {
 	File string `json:"file"`
@@ -151,7 +154,7 @@ func parseYAML(text []byte) (nodes []*yaml.Node, _ *Fault) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return nodes, nil
 		} else if err != nil {
-			return nil, syntaxFault(err)
+			return nil, withLikelyCause(syntaxFault(err), text)
 		}
 		nodes = append(nodes, document.Content...)
 	}
@@ -171,9 +174,29 @@ func syntaxFault(err error) *Fault {
 	case strings.Contains(fault.Message, "cannot decode"), strings.Contains(fault.Message, "map key"):
 		fault.Message = "a value starts with ! or {{, which YAML gives a meaning: put it in quotes, or render the template first"
 	case strings.Contains(fault.Message, "cannot start any token"):
+		fault.Line = max(fault.Line, 1) // the parser names no line for the first
 		fault.Message += ": indent with spaces and not tabs, and quote a value that starts with @, % or `"
 	}
 	fault.Message = "not valid YAML: " + fault.Message
+	return fault
+}
+
+// pasted are things that come along from a web page or another language, and that the parser only trips over later.
+var pasted = []struct{ pattern, cause string }{
+	{"(?m)^```", "remove the Markdown fence"},
+	{`(?m)^ *//`, "remove the // comment"},
+	{`(?m)(:|^ *-?)\x{a0}`, "replace the no-break space with a plain one"},
+	{`(?m)^ *\t+ *[^\s#]`, "indent with spaces, not tabs"},
+}
+
+func withLikelyCause(fault *Fault, text []byte) *Fault {
+	for _, p := range pasted {
+		for _, at := range regexp.MustCompile(p.pattern).FindAllIndex(text, maxPasted) {
+			if line := lineAt(text, at[0]); fault.Line-2 <= line && line <= fault.Line+2 {
+				return &Fault{Line: line, Message: "not valid YAML or JSON: " + p.cause}
+			}
+		}
+	}
 	return fault
 }
 
