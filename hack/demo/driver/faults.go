@@ -16,36 +16,32 @@ const (
 	stuckAfter = 2 * time.Minute
 )
 
-// fault strikes when a table has reached a share of its final size, so that it finds messages in flight.
+// fault strikes when a share of the receipts has been mailed, so that it finds messages in flight on every hop.
 type fault struct {
-	table   string
 	percent int
 	strike  func(context.Context) error
 }
 
+// faults come in two waves, because recoveries that overlap keep the demo short.
 func (d *demo) faults() []fault {
-	child := func(name, component string) string {
-		return "app.kubernetes.io/instance=" + name + ",app.kubernetes.io/component=" + component
-	}
+	const relays, dispatchers = "app.kubernetes.io/component=relay", "app.kubernetes.io/component=dispatcher"
 	return []fault{
-		{"orders", 10, d.killPods(child("orders", "relay"))},
-		{"reservations", 25, d.killPods("app=inventory")},
-		// All clients are connected to the first node.
-		{"reservations", 50, d.killServer("rabbitmq-1")},
-		{"reservations", 80, d.killPods(child("inventory", "relay"))},
-		{"payments", 10, d.killServer("kafka-2")},
-		{"payments", 60, d.killPods("app=payments")},
-		{"provider_mails", 40, d.killPods(child("notifications", "dispatcher"))},
+		{5, d.killPods(relays)},
+		// All RabbitMQ clients are connected to the first node.
+		{5, d.killServer("rabbitmq-1")},
+		{5, d.killServer("kafka-2")},
+		{40, d.killPods("app in (inventory, payments)")},
+		{40, d.killPods(dispatchers)},
 	}
 }
 
 func (d *demo) inflict(ctx context.Context, f fault) error {
 	for {
-		var rows int
-		if err := d.db.QueryRow(ctx, "SELECT count(*) FROM "+f.table).Scan(&rows); err != nil {
+		var mailed int
+		if err := d.db.QueryRow(ctx, "SELECT count(*) FROM provider_mails").Scan(&mailed); err != nil {
 			return err
 		}
-		if rows*100 >= (d.orders-poison)*f.percent {
+		if mailed*100 >= (d.orders-poison)*f.percent {
 			return f.strike(ctx)
 		}
 		time.Sleep(pollEvery)
