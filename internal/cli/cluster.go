@@ -43,7 +43,12 @@ func (a *app) connect(allNamespaces bool) (*cluster, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	c := &cluster{server: config.Host}
+	server, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return nil, err
+	}
+	server.User = nil // the address goes into reports
+	c := &cluster{server: server.String()}
 	if !allNamespaces {
 		if c.namespace, _, err = a.kube.ToRawKubeConfigLoader().Namespace(); err != nil {
 			return nil, err

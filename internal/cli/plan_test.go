@@ -167,7 +167,9 @@ func TestPlanNamesTheLineAndCauseOfOtherFaults(t *testing.T) {
 	}
 	for _, c := range []struct{ text, want string }{
 		{payments + "\tordering: None\n", "<stdin>:14: not valid YAML"},
-		{payments + "  kafka: {}\n", `<stdin>:14: not valid YAML: mapping key "kafka" already defined at line 7`},
+		{payments + "  kafka: {}\n", `<stdin>:14: the key "kafka" is also at line 7`},
+		{payments + "  ordering: {{ .Values.ordering }}\n", "<stdin>:14: a value starts with {{"},
+		{"a: &a [*a]\n", "contains itself"},
 		{"{\n\"kind\": \"List\",\n\"items\": [}", "<stdin>:3: not valid JSON"},
 		{payments + "# caf\xe9\n", "<stdin>:14: this is not UTF-8 text"},
 		{"```yaml\n" + payments + "```\n", "<stdin>:1: not valid YAML or JSON: remove the Markdown fence"},

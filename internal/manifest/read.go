@@ -119,9 +119,8 @@ func Read(file string, r io.Reader) ([]Document, error) {
 	}
 	var documents []Document
 	for _, node := range nodes {
-		value, err := valueOf(node)
-		if err != nil {
-			fault := syntaxFault(err)
+		value, fault := valueOf(node)
+		if fault != nil {
 			fault.File = file
 			return nil, fault
 		}
@@ -172,7 +171,7 @@ func syntaxFault(err error) *Fault {
 	case strings.Contains(fault.Message, "unknown anchor"):
 		fault.Message = "a value starts with * and names no anchor: put it in quotes"
 	case strings.Contains(fault.Message, "cannot decode"), strings.Contains(fault.Message, "map key"):
-		fault.Message = "a value starts with ! or {{, which YAML gives a meaning: put it in quotes, or render the template first"
+		fault.Message = "a value starts with ! or a key is no plain text: put it in quotes"
 	case strings.Contains(fault.Message, "cannot start any token"):
 		fault.Line = max(fault.Line, 1) // the parser names no line for the first
 		fault.Message += ": indent with spaces and not tabs, and quote a value that starts with @, % or `"
@@ -200,13 +199,12 @@ func withLikelyCause(fault *Fault, text []byte) *Fault {
 	return fault
 }
 
-// valueOf goes through kubectl's converter, for which an unquoted "no" is a boolean.
-func valueOf(node *yaml.Node) (value any, err error) {
-	// This finds repeated keys, with their lines, and aliases that grow without bound.
-	if err := node.Decode(new(any)); err != nil {
-		return nil, err
+// valueOf goes through kubectl's converter, for which an unquoted "no" is a boolean. That also
+// refuses aliases that grow without bound.
+func valueOf(node *yaml.Node) (value any, _ *Fault) {
+	if fault := prepare(node); fault != nil {
+		return nil, fault
 	}
-	dropComments(node)
 	text, err := yaml.Marshal(node)
 	if err == nil {
 		text, err = kubeyaml.YAMLToJSON(text)
@@ -214,18 +212,35 @@ func valueOf(node *yaml.Node) (value any, err error) {
 	if err == nil {
 		err = json.Unmarshal(text, &value)
 	}
-	return value, err
+	if err != nil {
+		return nil, &Fault{Line: node.Line, Message: "in the document that starts here: " + syntaxFault(err).Message}
+	}
+	return value, nil
 }
 
-func dropComments(node *yaml.Node) {
+// prepare makes a node safe to write out again, and refuses a key that would silently replace another.
+func prepare(node *yaml.Node) *Fault {
 	node.HeadComment, node.LineComment, node.FootComment = "", "", ""
 	// The encoder writes an empty value in flow style as an empty string.
 	if node.Kind == yaml.ScalarNode && node.Tag == "!!null" {
 		node.Value = "null"
 	}
-	for _, child := range node.Content {
-		dropComments(child)
+	lines := map[string]int{}
+	for i, child := range node.Content {
+		if node.Kind == yaml.MappingNode && i%2 == 0 {
+			if child.Kind == yaml.MappingNode {
+				return &Fault{Line: child.Line, Message: "a value starts with {{: put it in quotes, or render the template first"}
+			}
+			if first, repeated := lines[child.Value]; repeated {
+				return &Fault{Line: child.Line, Message: fmt.Sprintf("the key %q is also at line %d: remove one, or put --- between two resources", child.Value, first)}
+			}
+			lines[child.Value] = child.Line
+		}
+		if fault := prepare(child); fault != nil {
+			return fault
+		}
 	}
+	return nil
 }
 
 func appendObjects(documents []Document, file string, node *yaml.Node, value any) (_ []Document, err error) {
