@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/waybill-operator/waybill/test/bench/report"
 	"github.com/waybill-operator/waybill/test/debezium"
@@ -85,7 +86,7 @@ func (b *bench) debezium(t tuning) mover {
 			failure: func() error { return connect.Failure(ctx, slot) },
 			stop: func() error {
 				if !connect.Running() {
-					return errors.Join(errWorkerEnded, dropSlot())
+					return errors.Join(fmt.Errorf("the Kafka Connect worker has ended:\n%s", connect.LogTail()), dropSlot())
 				}
 				return errors.Join(connect.Remove(context.Background(), slot), dropSlot())
 			},
@@ -93,7 +94,7 @@ func (b *bench) debezium(t tuning) mover {
 	}
 }
 
-var errWorkerEnded = errors.New("the Kafka Connect worker has ended")
+var errOutOfMemory = errors.New("the Kafka Connect worker ran out of memory")
 
 func (b *bench) fifth() shape { return standard(b.rows / 5) }
 
@@ -179,7 +180,7 @@ func (b *bench) heaps(ctx context.Context) error {
 			t = b.fastest()
 		}
 		rate, peak, err := b.onHeap(ctx, heap, t)
-		if errors.Is(err, errWorkerEnded) && i < len(heaps)-1 {
+		if errors.Is(err, errOutOfMemory) && i < len(heaps)-1 {
 			progress("   a heap of %d MiB is too small to run", heap)
 			continue
 		}
@@ -202,7 +203,12 @@ func (b *bench) onHeap(ctx context.Context, heapMiB int, t tuning) (rate, peakMi
 	if err := b.stopConnect(); err != nil {
 		return 0, 0, err
 	}
-	defer func() { err = errors.Join(err, b.stopConnect()) }()
+	defer func() {
+		if err != nil && b.connect != nil && strings.Contains(b.connect.Log(), "OutOfMemoryError") {
+			err = errors.Join(err, errOutOfMemory)
+		}
+		err = errors.Join(err, b.stopConnect())
+	}()
 	t.bufferMiB = min(t.bufferMiB, heapMiB/8)
 	if err := b.startConnect(ctx, t, fmt.Sprintf("-Xmx%dm", heapMiB), "-XX:+UseSerialGC"); err != nil {
 		return 0, 0, err
