@@ -3,6 +3,8 @@ package conformance
 import (
 	"context"
 	"errors"
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -11,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 
+	"github.com/waybill-operator/waybill/hack/sandbox"
 	"github.com/waybill-operator/waybill/internal/topology"
 	"github.com/waybill-operator/waybill/pkg/consumer"
 	"github.com/waybill-operator/waybill/pkg/delivery"
@@ -118,4 +121,45 @@ func TestKafkaDeliversAllOfBatchesThatUnpackPastTheBudget(t *testing.T) {
 	c.await(len(messages), "attempts_total", "success")
 	k.finish(c)
 	require.ElementsMatch(t, idsOf(messages), seen.ids())
+}
+
+func TestKafkaFollowsAPasswordRotationThroughABrokerCrash(t *testing.T) {
+	t.Parallel()
+	cluster := testenv.StartKafka(t, sandbox.KafkaConfig{
+		Nodes: 1, Listeners: []sandbox.KafkaListener{{Name: "LOGIN", Protocol: "SASL_PLAINTEXT"}}, Users: map[string]string{"app": "first-secret"},
+	})
+	space, secret := testenv.KafkaOn(t, cluster.Brokers()), t.TempDir()
+	k := subscribeKafka(t, space, space.CreateTopic(t, "orders", 1, nil), "g", settingsWith())
+	mount := func(password string) {
+		require.NoError(t, os.WriteFile(filepath.Join(secret, "password"), []byte(password), 0o600))
+	}
+	mount("first-secret")
+	k.connection.Kafka = &delivery.KafkaConnection{
+		BootstrapServers: cluster.Listener("LOGIN"),
+		SASL:             &delivery.SASL{Mechanism: delivery.ScramSHA512, Username: "app", Secret: &delivery.Secret{Dir: secret}},
+	}
+	var seen sightings
+	var log logBuffer
+	crashed := newGate(t)
+	c := k.consume(seen.before(func(ctx context.Context, m *consumer.Message) error {
+		<-crashed.opened
+		return failing("bad")(ctx, m)
+	}), log.capture)
+	k.publish(message("bad", "k"), message("before", "k"))
+	seen.await(t, "before", 1)
+
+	altered, err := space.Admin.AlterUserSCRAMs(t.Context(), nil, []kadm.UpsertSCRAM{{User: "app", Mechanism: kadm.ScramSha512, Iterations: 4096, Password: "second-secret"}})
+	require.NoError(t, errors.Join(err, altered.Error()))
+	require.NoError(t, cluster.Nodes[0].Kill())
+	crashed.open()
+	require.NoError(t, cluster.Nodes[0].Restart(t.Context()))
+	log.await(t, "SASL_AUTHENTICATION_FAILED")
+	mount("second-secret")
+
+	k.publish(message("after", "k"))
+	seen.await(t, "after", 1)
+	c.await(1, "dead_letters_total")
+	k.awaitSettled()
+	assert.Equal(t, "bad", k.deadLetters()[0].ID)
+	assert.NotContains(t, log.String(), "-secret")
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 
 	"github.com/waybill-operator/waybill/hack/sandbox"
 	"github.com/waybill-operator/waybill/pkg/consumer"
@@ -59,7 +60,7 @@ func TestMain(m *testing.M) {
 	if text == "" {
 		// The cases mostly wait, so more can run than there are cores. A -parallel on the command line wins.
 		_ = flag.Set("test.parallel", "8")
-		os.Exit(m.Run())
+		goleak.VerifyTestMain(m)
 	}
 	var s script
 	err := json.Unmarshal([]byte(text), &s)
