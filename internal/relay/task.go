@@ -116,7 +116,7 @@ func (r *taskRunner) selection(ctx context.Context, task *relayspec.Task) (entri
 }
 
 func (e parkedEntry) summary() delivery.LetterSummary {
-	return delivery.LetterSummary{ID: e.id, Reason: string(e.reason) + ": " + e.detail, FailedAt: e.parkedAt}
+	return delivery.LetterSummary{ID: e.id, Reason: string(e.reason), FailedAt: e.parkedAt}
 }
 
 func (r *taskRunner) page(ctx, intake context.Context, task *relayspec.Task) error {

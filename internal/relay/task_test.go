@@ -47,8 +47,8 @@ func TestPreviewListsTheSelectedRowsAndChangesNothing(t *testing.T) {
 	r.setTask("look", delivery.Preview, delivery.Selection{After: day(3), Before: day(5)})
 	ids := r.texts("SELECT id FROM outbox_parked ORDER BY seq")
 	assert.Equal(t, delivery.Tally{Total: 12, Examined: 12, Handled: 2, Letters: []delivery.LetterSummary{
-		{ID: ids[2], Reason: "NoRoute: so the test has it", FailedAt: day(3)},
-		{ID: ids[3], Reason: "Queued: " + queued.detail, FailedAt: day(4)},
+		{ID: ids[2], Reason: "NoRoute", FailedAt: day(3)},
+		{ID: ids[3], Reason: "Queued", FailedAt: day(4)},
 	}}, relay.awaitTask("look").Tally)
 	assert.Equal(t, 12, r.count("outbox_parked"))
 }
