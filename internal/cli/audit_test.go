@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"sigs.k8s.io/yaml"
 
 	"github.com/waybill-operator/waybill/api/v1alpha1"
@@ -214,6 +215,12 @@ func TestMistakesOnTheCommandLineAreNamed(t *testing.T) {
 		assert.Contains(t, r.err, want, line)
 	}
 	assert.Empty(t, s.replays(), "a preview is deleted even if it never ran")
+}
+
+func TestNoKubeconfigMeansNoCluster(t *testing.T) {
+	t.Setenv("KUBERNETES_SERVICE_HOST", "")
+	_, err := (&app{kube: genericclioptions.NewConfigFlags(true)}).connect(false)
+	assert.ErrorContains(t, err, "no cluster is chosen")
 }
 
 func TestPauseAndResume(t *testing.T) {

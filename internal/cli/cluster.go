@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"sync/atomic"
 	"time"
 
@@ -24,6 +25,8 @@ import (
 const (
 	fieldManager          = "kubectl-waybill"
 	defaultRequestTimeout = time.Minute
+	// fallbackServer is where client-go goes when nothing names a cluster.
+	fallbackServer = "http://localhost:8080"
 )
 
 // cluster is the Kubernetes API. The plugin knows its few paths, so it spends no time on discovery.
@@ -38,8 +41,8 @@ type cluster struct {
 
 func (a *app) connect(allNamespaces bool) (*cluster, error) {
 	config, err := a.kube.ToRESTConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("no cluster is configured: set KUBECONFIG, or pass --kubeconfig")
+	if clientcmd.IsEmptyConfig(err) || err == nil && config.Host == fallbackServer && !a.chose(fallbackServer) {
+		return nil, errors.New("no cluster is chosen: set KUBECONFIG, or pass --kubeconfig or --context")
 	} else if err != nil {
 		return nil, err
 	}
@@ -64,6 +67,17 @@ func (a *app) connect(allNamespaces bool) (*cluster, error) {
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return dateReader{next, c} })
 	c.client, err = rest.RESTClientFor(config)
 	return c, err
+}
+
+// chose reports whether the flags or the kubeconfig name a server.
+func (a *app) chose(server string) bool {
+	config, _ := a.kube.ToRawKubeConfigLoader().RawConfig()
+	for _, known := range config.Clusters {
+		if known.Server == server {
+			return true
+		}
+	}
+	return *a.kube.APIServer != ""
 }
 
 type dateReader struct {
@@ -116,6 +130,8 @@ func list[T any](ctx context.Context, c *cluster, k *kind) ([]T, error) {
 	}
 	if err := do(ctx, c.on(c.client.Get(), k), &page); apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("the cluster at %s does not have Waybill's resources: check --context, or install the chart", c.server)
+	} else if failed, ok := errors.AsType[*url.Error](err); ok {
+		return nil, fmt.Errorf("no answer from the cluster at %s: %w", c.server, failed.Err)
 	} else if err != nil {
 		return nil, fmt.Errorf("list %s in %s: %w", k.plural, c.where(), err)
 	}

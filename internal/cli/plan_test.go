@@ -75,7 +75,7 @@ func TestPlanTakesTheSamples(t *testing.T) {
 func TestPlanListsWhatTheManagerMakes(t *testing.T) {
 	s := newSpace(t)
 	v := s.connectRabbitMQ()
-	text := resourceText("DeliveryPolicy", "orders", strings.Replace(smallPolicy, "maxAttempts: 1", "maxAttempts: 2", 1))
+	text := resourceText("DeliveryPolicy", "orders", "%s", strings.Replace(smallPolicy, "maxAttempts: 1", "maxAttempts: 2", 1))
 	s.create(text)
 	s.startManager()
 	s.waitPolicy("orders", isReady)
