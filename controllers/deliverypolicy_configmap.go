@@ -17,8 +17,6 @@ import (
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
-const kindDeliveryPolicy = "DeliveryPolicy"
-
 func deliveryConfigMapName(policyName string) string { return policyName + "-delivery" }
 
 // +kubebuilder:rbac:groups="",resources=configmaps,verbs=get;list;watch;create;update
@@ -54,7 +52,7 @@ func (a *auditor) updateConfigMap(ctx context.Context, t *task, key client.Objec
 	}
 	// One that an earlier policy of this name left behind is taken over.
 	owner := metav1.GetControllerOf(&stored)
-	ours := owner == nil && stored.Labels[labelManagedBy] == managerName || owner != nil && owner.Kind == kindDeliveryPolicy && owner.Name == t.resource.Name
+	ours := owner == nil && stored.Labels[labelManagedBy] == managerName || owner != nil && owner.Kind == v1alpha1.KindDeliveryPolicy && owner.Name == t.resource.Name
 	if !ours {
 		return errors.New("it exists and is not Waybill's: delete it, or give the policy another name")
 	}
@@ -67,7 +65,7 @@ func (a *auditor) updateConfigMap(ctx context.Context, t *task, key client.Objec
 
 func (t *task) fillConfigMap(configMap *corev1.ConfigMap) {
 	metav1.SetMetaDataLabel(&configMap.ObjectMeta, labelManagedBy, managerName)
-	configMap.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(t.resource, v1alpha1.GroupVersion.WithKind(kindDeliveryPolicy))}
+	configMap.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(t.resource, v1alpha1.GroupVersion.WithKind(v1alpha1.KindDeliveryPolicy))}
 	configMap.Data = t.settingsKeys(configMap.Data)
 }
 

@@ -110,7 +110,7 @@ func (a *kafkaAudit) auditPositions(hop Hop, t *topology.TopicState, group *topo
 }
 
 func (a *kafkaAudit) auditRetry(group *topology.GroupState) {
-	ladder := a.ladder()
+	ladder := schedule(a.p)
 	switch waybill, other, connected := a.enforcers(group); {
 	case group.Err != nil:
 		a.groupUnread(Retry, group)
@@ -134,19 +134,6 @@ func (a *kafkaAudit) auditRetry(group *topology.GroupState) {
 			a.auditPositions(Retry, t, group)
 		}
 	}
-}
-
-// ladder spells the retries, as in "4 attempts: 1s, 2s, 4s apart".
-func (a *kafkaAudit) ladder() string {
-	var delays []string
-	for _, delay := range slices.Compact(a.p.Retry.Delays()) {
-		delays = append(delays, delivery.FormatDuration(delay))
-	}
-	attempts := topology.Counted(a.p.Retry.MaxAttempts, "attempt")
-	if len(delays) == 0 {
-		return attempts
-	}
-	return attempts + ": " + strings.Join(delays, ", ") + " apart"
 }
 
 // auditRetired covers the retry topics of earlier ladders for as long as they hold anything.

@@ -200,10 +200,3 @@ func (a *rabbitAudit) subscription() {
 func milliseconds(ms int64) string {
 	return delivery.FormatDuration(time.Duration(ms) * time.Millisecond)
 }
-
-func countOf(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}

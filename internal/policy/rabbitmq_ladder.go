@@ -78,7 +78,7 @@ func (a *rabbitAudit) retry() {
 	case len(l.Tiers) == 0:
 		a.find(Retry, Verified, ReasonBrokerRetries, "1 attempt, no retries%s", draining(l))
 	default:
-		a.find(Retry, Verified, ReasonBrokerRetries, "%s, by the broker%s", a.schedule(), draining(l))
+		a.find(Retry, Verified, ReasonBrokerRetries, "%s, by the broker%s", schedule(a.policy), draining(l))
 	}
 	if key := a.settings.DeadLetterKey; key.Set {
 		a.find(Retry, Verified, ReasonBrokerRetries, "%s replaces the routing key", key.Origin).
@@ -97,7 +97,7 @@ func onePerReason(ofTiers []Finding) []Finding {
 	}
 	for i, f := range kept {
 		if more := counts[f.Reason] - 1; more > 0 {
-			kept[i].Remedy += " (likewise for " + countOf(more, "more tier") + ")"
+			kept[i].Remedy += " (likewise for " + topology.Counted(more, "more tier") + ")"
 		}
 	}
 	return kept
@@ -107,25 +107,7 @@ func draining(l *topology.Ladder) string {
 	if len(l.Retired) == 0 {
 		return ""
 	}
-	return "; " + countOf(len(l.Retired), "retired tier") + " left to drain"
-}
-
-func (a *rabbitAudit) schedule() string {
-	retry := a.policy.Retry
-	if retry.MaxAttempts == 1 {
-		return "1 attempt"
-	}
-	var delays []string
-	for _, delay := range retry.Delays() {
-		delays = append(delays, delivery.FormatDuration(delay))
-	}
-	if distinct := slices.Compact(slices.Clone(delays)); len(delays) > len(distinct)+2 {
-		delays = distinct
-		if last := len(delays) - 1; last > 0 {
-			delays[last] = "then " + delays[last]
-		}
-	}
-	return fmt.Sprintf("%d attempts: %s apart", retry.MaxAttempts, strings.Join(delays, ", "))
+	return "; " + topology.Counted(len(l.Retired), "retired tier") + " left to drain"
 }
 
 func (a *rabbitAudit) tier(tier topology.Tier, q *topology.RabbitQueue, cut bool) {
@@ -167,7 +149,7 @@ func (a *rabbitAudit) retriesInPlace() {
 	if len(a.source.Consumers) == 0 {
 		state = Declared
 	}
-	a.find(Retry, state, ReasonRetriesInPlace, "%s, in place, by the library or the dispatcher", a.schedule())
+	a.find(Retry, state, ReasonRetriesInPlace, "%s, in place, by the library or the dispatcher", schedule(a.policy))
 }
 
 func (a *rabbitAudit) incomplete(hop Hop, missing []topology.Object) {

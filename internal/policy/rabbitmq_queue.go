@@ -57,10 +57,10 @@ func (a *rabbitAudit) copies(hop Hop, q *topology.RabbitQueue, mayLose bool) {
 	case q.Type == topology.Classic:
 		a.find(hop, AtRisk, ReasonClassicQueue, "classic queue, on one node").Remedy = classicQueueRemedy
 	case members < declared:
-		a.find(hop, AtRisk, ReasonTooFewMembers, "queue %s has %s, and %d are declared", q.Name, countOf(members, "member"), declared).
+		a.find(hop, AtRisk, ReasonTooFewMembers, "queue %s has %s, and %d are declared", q.Name, topology.Counted(members, "member"), declared).
 			Remedy = "add members with rabbitmq-queues grow, or lower durability.replicas"
 	case declared == 0 && members < 3:
-		a.find(hop, AtRisk, ReasonTooFewMembers, "queue %s has %s and stops with the loss of one", q.Name, countOf(members, "member")).
+		a.find(hop, AtRisk, ReasonTooFewMembers, "queue %s has %s and stops with the loss of one", q.Name, topology.Counted(members, "member")).
 			Remedy = fmt.Sprintf("set durability.replicas to 3 to add members, or to %d to accept this", members)
 	case q.Online < members:
 		a.find(hop, AtRisk, ReasonMembersOffline, "queue %s has %d of %d members online", q.Name, q.Online, members).Remedy = "start the broker nodes that are down"
