@@ -16,6 +16,7 @@ import (
 
 	"github.com/waybill-operator/waybill/api/v1alpha1"
 	"github.com/waybill-operator/waybill/hack/sandbox"
+	"github.com/waybill-operator/waybill/internal/policy"
 	"github.com/waybill-operator/waybill/internal/topology"
 	"github.com/waybill-operator/waybill/test/testenv"
 )
@@ -73,6 +74,17 @@ func checkLogins(t *testing.T, h *harness, logins []login) {
 	}
 }
 
+// checkThreeReplicasOnOneNode is here because these tests have the package's only brokers of one node.
+func checkThreeReplicasOnOneNode(h *harness, name, bothNumbers string) {
+	h.t.Helper()
+	refusal := h.WaitReason(name, v1alpha1.ConditionReady, topology.ReasonClusterTooSmall)
+	assert.Contains(h.t, refusal.Message, bothNumbers)
+	assert.Contains(h.t, refusal.Message, "set durability.replicas to 1")
+	assert.Contains(h.t, h.WaitBoundary(name, policy.Storage, policy.Broken).Summary, "does not exist", "nothing is made with too few replicas")
+	h.EditPolicy(name, func(p *v1alpha1.DeliveryPolicy) { p.Spec.Durability.Replicas = 1 })
+	assert.Empty(h.t, h.WaitReady(name).Incidents)
+}
+
 func TestKafkaWithEachKindOfLogin(t *testing.T) {
 	t.Parallel()
 	h, ca, stranger := newHarness(t), testenv.NewCA(t), testenv.NewCA(t)
@@ -112,8 +124,8 @@ func TestKafkaWithEachKindOfLogin(t *testing.T) {
 		bySASL("grant", v1alpha1.SASL{Mechanism: "OAUTHBEARER", TokenURL: startTokenEndpoint(t, server), Scopes: []string{"kafka"}},
 			values{"clientId": "ann", "clientSecret": "hunter2"}, values{"clientId": "ann", "clientSecret": "right"}),
 	})
-	h.CreatePolicy("orders", "{connectionRef: {name: scram-512}, kafka: {topic: orders}, durability: {replicas: 1}}")
-	h.WaitReady("orders")
+	h.CreatePolicy("orders", "{connectionRef: {name: scram-512}, kafka: {topic: orders}, durability: {replicas: 3}}")
+	checkThreeReplicasOnOneNode(h, "orders", "needs 3 replicas and the cluster has 1 broker")
 }
 
 func TestRabbitMQOverMutualTLS(t *testing.T) {
@@ -139,6 +151,6 @@ func TestRabbitMQOverMutualTLS(t *testing.T) {
 		{"trust", with("trust", "user"), map[string]string{"ca.crt": string(stranger.PEM)}, map[string]string{"ca.crt": strings.ReplaceAll(string(ca.PEM), "\n", "\r\n")}, topology.ReasonTLSFailed},
 		{"client", with("user", "client"), pair(impostor), pair(user), topology.ReasonTLSFailed},
 	})
-	h.CreatePolicy("orders", "{connectionRef: {name: client}, rabbitmq: {queue: orders}, durability: {replicas: 1}}")
-	h.WaitReady("orders")
+	h.CreatePolicy("orders", "{connectionRef: {name: client}, rabbitmq: {queue: orders}, durability: {replicas: 3}}")
+	checkThreeReplicasOnOneNode(h, "orders", "need 3 replicas and the cluster has room for 1")
 }
