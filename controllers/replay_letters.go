@@ -117,14 +117,15 @@ func (l *letterRun) pass(ctx context.Context) (replay.Progress, error) {
 	}
 	opening, cancel := context.WithTimeout(ctx, l.options.BrokerTimeout)
 	defer cancel()
-	box, err := replay.Open(opening, l.connection, l.policy.Settings)
+	action := delivery.Action(l.resource.Spec.Action)
+	box, err := replay.Open(opening, l.connection, l.policy.Settings, action)
 	if err != nil {
 		return earlier, err
 	}
 	l.lastSave = time.Now()
 	return replay.Run(ctx, box, replay.Job{
 		ID:            string(l.resource.UID),
-		Action:        delivery.Action(l.resource.Spec.Action),
+		Action:        action,
 		Select:        policy.ReplaySelection(l.resource),
 		NotSeenBefore: policy.MarkerHorizon(l.resource, l.target, l.policy, time.Now()),
 		Save:          l.save,

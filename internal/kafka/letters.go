@@ -20,6 +20,8 @@ const (
 	// trimEvery spaces out deletions, each of which waits for every replica.
 	trimEvery   = time.Second
 	trimTimeout = 20 * time.Second
+	// headerParkedAt keeps the time of a letter that was copied to the end, where it gets a new timestamp.
+	headerParkedAt = delivery.LetterHeaderPrefix + "parked-at"
 )
 
 // LetterBox is a pass over a dead-letter topic.
@@ -32,6 +34,7 @@ type LetterBox struct {
 	reader     *rangeReader
 	publisher  *Publisher
 	size       int64
+	removing   bool
 
 	partitions map[int32]*letterPartition
 	lastTrim   time.Time
@@ -48,21 +51,28 @@ type letterPartition struct {
 
 var _ letters.Box = (*LetterBox)(nil)
 
-// OpenLetters starts a pass over the committed letters that the topic holds now.
-func OpenLetters(ctx context.Context, c *delivery.KafkaConnection, settings *delivery.KafkaSettings) (_ *LetterBox, err error) {
-	b := &LetterBox{connection: c, settings: settings, partitions: map[int32]*letterPartition{}, lastTrim: time.Now()}
+// OpenLetters starts a pass over the committed letters that the topic holds now. Unless it is
+// removing, the pass writes nothing.
+func OpenLetters(ctx context.Context, c *delivery.KafkaConnection, settings *delivery.KafkaSettings, removing bool) (_ *LetterBox, err error) {
+	b := &LetterBox{connection: c, settings: settings, removing: removing, partitions: map[int32]*letterPartition{}, lastTrim: time.Now()}
 	if b.reader, err = newRangeReader(c, settings.DeadLetterTopic); err != nil {
 		return nil, err
 	}
 	admin := kadm.NewClient(b.reader.client)
 	starts, startErr := admin.ListStartOffsets(ctx, settings.DeadLetterTopic)
 	ends, endErr := admin.ListCommittedOffsets(ctx, settings.DeadLetterTopic)
-	if err = errors.Join(startErr, endErr, starts.Error(), ends.Error()); err == nil {
+	if err = errors.Join(startErr, endErr, starts.Error(), ends.Error()); err != nil {
+		err = explain(err, "read topic "+settings.DeadLetterTopic)
+	} else if removing {
+		// This deletes nothing. Were the refusal met only after the letters are sent, each new pass would send them again.
+		err = b.deleteBefore(ctx, starts.Offsets())
+	}
+	if err == nil {
 		b.publisher, err = NewPublisher(c, PublisherOptions{ClientID: replayClientID})
 	}
 	if err != nil {
 		b.reader.client.Close()
-		return nil, explain(err, "read topic "+settings.DeadLetterTopic)
+		return nil, err
 	}
 	for partition, start := range starts[settings.DeadLetterTopic] {
 		end := ends[settings.DeadLetterTopic][partition].Offset
@@ -89,13 +99,21 @@ func (b *LetterBox) Read(ctx context.Context, limit int) ([]letters.Letter, erro
 func readLetter(record *kgo.Record) letters.Letter {
 	headers := messageOf(record).Headers
 	letter := letters.Letter{Receipt: record, ReplayedBy: headers.Get(delivery.HeaderReplay)}
-	letter.ID, letter.Reason, letter.FailedAt = headers.Get(delivery.HeaderID), letters.ReasonUnknown, record.Timestamp
-	letter.Seen(record.Timestamp)
+	parked, err := time.Parse(time.RFC3339Nano, headers.Get(headerParkedAt))
+	if err != nil {
+		parked = record.Timestamp
+	}
+	letter.ID, letter.Reason, letter.FailedAt = headers.Get(delivery.HeaderID), letters.ReasonUnknown, parked
+	letter.Seen(parked)
 	if written, err := delivery.ParseLetter(headers); err == nil {
 		letter.Note(written)
 		if letter.ID == "" && written.Origin.Position != nil {
 			letter.ID = positionID(written.Origin)
 		}
+	}
+	// A client that parks a replayed message as it is leaves on it the time of its earlier failure.
+	if letter.FailedAt.IsZero() || letter.ReplayedBy != "" && parked.After(letter.FailedAt) {
+		letter.FailedAt = parked
 	}
 	return letter
 }
@@ -119,7 +137,7 @@ func (b *LetterBox) Resend(ctx context.Context, batch []letters.Letter, replayID
 	for i, letter := range batch {
 		m := messageOf(recordOf(letter))
 		m.Topic, m.Time = b.settings.ReplayTopic, time.Time{}
-		m.Headers = append(slices.DeleteFunc(m.Headers, func(h delivery.Header) bool { return h.Key == mark.Key }), mark)
+		m.Headers = append(slices.DeleteFunc(m.Headers, func(h delivery.Header) bool { return h.Key == mark.Key || h.Key == headerParkedAt }), mark)
 		messages[i] = m
 	}
 	return b.publisher.Publish(ctx, messages)
@@ -180,7 +198,11 @@ func (b *LetterBox) moveRange(ctx context.Context, partition int32, from, to int
 func (b *LetterBox) moveToEnd(ctx context.Context, records []*kgo.Record) error {
 	messages := make([]delivery.Message, len(records))
 	for i, record := range records {
-		messages[i] = messageOf(record)
+		m := messageOf(record)
+		if _, moved := m.Headers.Lookup(headerParkedAt); !moved {
+			m.Headers = append(m.Headers, delivery.Header{Key: headerParkedAt, Value: record.Timestamp.UTC().AppendFormat(nil, time.RFC3339Nano)})
+		}
+		messages[i] = m
 	}
 	for _, result := range b.publisher.Publish(ctx, messages) {
 		if result.Outcome != delivery.Confirmed {
@@ -195,7 +217,7 @@ func (b *LetterBox) trim(ctx context.Context) error {
 	if b.trimming != nil {
 		err := <-b.trimming
 		if b.trimming = nil; err != nil {
-			return explain(err, "delete handled letters from "+b.settings.DeadLetterTopic)
+			return err
 		}
 	}
 	var offsets kadm.Offsets
@@ -210,20 +232,25 @@ func (b *LetterBox) trim(ctx context.Context) error {
 	}
 	result := make(chan error, 1)
 	b.trimming = result
-	go func() {
-		// It outlives the call that starts it, and the next trim waits for it.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), trimTimeout)
-		defer cancel()
-		deleted, err := kadm.NewClient(b.reader.client).DeleteRecords(ctx, offsets)
-		result <- errors.Join(err, deleted.Error())
-	}()
+	// It outlives the call that starts it, and the next trim waits for it.
+	go func() { result <- b.deleteBefore(context.WithoutCancel(ctx), offsets) }()
+	return nil
+}
+
+func (b *LetterBox) deleteBefore(ctx context.Context, offsets kadm.Offsets) error {
+	ctx, cancel := context.WithTimeout(ctx, trimTimeout)
+	defer cancel()
+	deleted, err := kadm.NewClient(b.reader.client).DeleteRecords(ctx, offsets)
+	if err = errors.Join(err, deleted.Error()); err != nil {
+		return explain(err, "delete records from topic "+b.settings.DeadLetterTopic)
+	}
 	return nil
 }
 
 // Close implements [letters.Box].
 func (b *LetterBox) Close(ctx context.Context) error {
 	defer b.reader.client.Close()
-	if b.reader.finished() {
+	if b.removing && b.reader.finished() {
 		// Transaction markers after the last letter would otherwise count as letters for ever.
 		for partition, p := range b.partitions {
 			if p.done == b.reader.lastRecordEnd[partition] {

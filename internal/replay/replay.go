@@ -50,9 +50,9 @@ type Progress struct {
 }
 
 // Open starts a pass over a policy's dead letters.
-func Open(ctx context.Context, connection delivery.Connection, settings delivery.Settings) (letters.Box, error) {
+func Open(ctx context.Context, connection delivery.Connection, settings delivery.Settings, action delivery.Action) (letters.Box, error) {
 	if connection.Kafka != nil {
-		return kafka.OpenLetters(ctx, connection.Kafka, settings.Kafka)
+		return kafka.OpenLetters(ctx, connection.Kafka, settings.Kafka, action != delivery.Preview)
 	}
 	return rabbitmq.OpenLetters(ctx, connection.RabbitMQ, settings.RabbitMQ)
 }
