@@ -52,11 +52,21 @@ func ReplayObstacle(action delivery.Action, target *v1alpha1.DeliveryPolicy, p *
 		return "DeliveryPolicy " + target.Name + " has management Observe, which never writes to the broker: use RetryOnly or Full", true
 	case target.Status.AppliedGeneration == 0:
 		return "DeliveryPolicy " + target.Name + " is not yet Programmed", false
-	case p.RabbitMQ != nil && deadLetter.State != Verified && deadLetter.State != AtRisk:
+	case p.RabbitMQ != nil && !safeToRead(target, deadLetter):
 		// Under a delivery limit, to look at a letter and put it back can delete it.
 		return fmt.Sprintf("the dead-letter queue is not safe to read while its audit says %s (%s): mend that first", deadLetter.State, deadLetter.Summary), false
 	}
 	return "", false
+}
+
+// safeToRead reports whether the audit has read a RabbitMQ dead-letter queue and found that it keeps its letters.
+func safeToRead(target *v1alpha1.DeliveryPolicy, deadLetter v1alpha1.Boundary) bool {
+	if deadLetter.Reason == ReasonRejectsUnconfirmed {
+		// The fault of a classic source queue, which shows only if the dead-letter queue has none. That
+		// queue is not audited while rejects go elsewhere.
+		return boundaryOf(target, Retry).Reason != ReasonRejectsDiverted
+	}
+	return deadLetter.State == Verified || deadLetter.State == AtRisk
 }
 
 // ReplayUnread is a warning if nothing is known to read the policy's replay topic, and otherwise "".
