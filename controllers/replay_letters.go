@@ -128,6 +128,7 @@ func (l *letterRun) pass(ctx context.Context) (replay.Progress, error) {
 		Action:        action,
 		Select:        policy.ReplaySelection(l.resource),
 		NotSeenBefore: policy.MarkerHorizon(l.resource, l.target, l.policy, time.Now()),
+		SparesUndated: policy.SparesUndated(l.resource),
 		Save:          l.save,
 	}, earlier)
 }
@@ -153,6 +154,10 @@ func (l *letterRun) warnings(progress replay.Progress) []string {
 	if progress.TooOld > 0 {
 		warnings = append(warnings, fmt.Sprintf("%d matching letters were left alone: they are older than the %s for which duplicate markers are kept, or of unknown age. "+
 			"Check downstream that they had no effect, then replay with pastMarkerRetention.", progress.TooOld, delivery.FormatDuration(l.policy.Deduplication.Retention)))
+	}
+	if progress.Undated > 0 {
+		warnings = append(warnings, fmt.Sprintf("%d letters were left alone: nothing records when they were parked, so they may be newer than filter.before. "+
+			"To discard them, name them in filter.messageIDs, or set filter.before to a time that is still to come.", progress.Undated))
 	}
 	if unread := policy.ReplayUnread(l.target, l.policy); unread != "" && l.resource.Spec.Action == string(delivery.Replay) && progress.Handled > 0 {
 		warnings = append(warnings, unread)

@@ -34,6 +34,13 @@ func (h *harness) CreateReplay(name, targetKind, target, action, rest string) {
 	require.NoError(h.t, h.Create(h.t.Context(), h.rawResource(replayKind, name, spec)))
 }
 
+// RunReplay makes a replay and waits for it to be Complete.
+func (h *harness) RunReplay(name, targetKind, target, action, rest string) v1alpha1.DeadLetterReplayStatus {
+	h.t.Helper()
+	h.CreateReplay(name, targetKind, target, action, rest)
+	return h.WaitReplayEnd(name, v1alpha1.ReplayComplete)
+}
+
 func (h *harness) WaitReplay(name string, reached func(v1alpha1.DeadLetterReplayStatus) bool) v1alpha1.DeadLetterReplayStatus {
 	h.t.Helper()
 	var resource v1alpha1.DeadLetterReplay
@@ -152,8 +159,7 @@ func (w *workload) waitLetters(count int) []string {
 	testenv.WaitFor(w.t, fmt.Sprint(count, " dead letters"), func() bool {
 		w.previews++
 		name := fmt.Sprint(w.name, "-preview-", w.previews)
-		w.CreateReplay(name, v1alpha1.KindDeliveryPolicy, w.name, "Preview", anyTime)
-		status = w.WaitReplayEnd(name, v1alpha1.ReplayComplete)
+		status = w.RunReplay(name, v1alpha1.KindDeliveryPolicy, w.name, "Preview", anyTime)
 		return status.Handled == int64(count)
 	})
 	assert.NotContains(w.t, fmt.Sprint(status), "hunter2")
@@ -229,8 +235,7 @@ func TestAReplayTakesOnlyWhatItsFilterAndTheMarkersAllow(t *testing.T) {
 		order := w.waitLetters(12)
 		w.mend()
 		run := func(name, action, rest string) v1alpha1.DeadLetterReplayStatus {
-			w.CreateReplay(name, v1alpha1.KindDeliveryPolicy, "pay", action, rest)
-			return w.WaitReplayEnd(name, v1alpha1.ReplayComplete)
+			return w.RunReplay(name, v1alpha1.KindDeliveryPolicy, "pay", action, rest)
 		}
 		without := func(ids ...string) []string {
 			order = slices.DeleteFunc(order, func(id string) bool { return slices.Contains(ids, id) })

@@ -22,6 +22,8 @@ type Letter struct {
 	delivery.LetterSummary
 	// FirstSeen is the earliest time that the message is known to have existed. Zero is unknown.
 	FirstSeen time.Time
+	// Undated says that nothing records when it failed. FailedAt is then the message's own time, if it has one.
+	Undated bool
 	// ReplayedBy is its [delivery.HeaderReplay], if it has been replayed before.
 	ReplayedBy string
 	// Taken says that the letter is to leave the queue.

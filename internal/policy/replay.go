@@ -43,6 +43,13 @@ func MarkerHorizon(resource *v1alpha1.DeadLetterReplay, target *v1alpha1.Deliver
 	return now.Add(-p.Deduplication.Retention)
 }
 
+// SparesUndated reports whether a replay that has started must leave alone the letters whose time of
+// failure is unknown: it would destroy them, and they may have come after its filter's time.
+func SparesUndated(resource *v1alpha1.DeadLetterReplay) bool {
+	filter := &resource.Spec.Filter
+	return resource.Spec.Action == string(delivery.Discard) && len(filter.MessageIDs) == 0 && !filter.Before.After(resource.Status.StartTime.Time)
+}
+
 // ReplayObstacle says why a replay cannot run on a policy, and whether that is final. It is "" if it can.
 func ReplayObstacle(action delivery.Action, target *v1alpha1.DeliveryPolicy, p *topology.Policy) (obstacle string, final bool) {
 	switch deadLetter := boundaryOf(target, DeadLetter); {

@@ -51,7 +51,7 @@ func readLetter(raw *amqp.Delivery, read int) letters.Letter {
 		letter.Reason, letter.Attempts, letter.FailedAt = cmp.Or(deathReasons[reason], letters.ReasonUnknown), int(rejects), died
 	}
 	if letter.Seen(raw.Timestamp); letter.FailedAt.IsZero() {
-		letter.FailedAt = raw.Timestamp
+		letter.FailedAt, letter.Undated = raw.Timestamp, true
 	}
 	return letter
 }

@@ -35,6 +35,8 @@ type Job struct {
 	Select delivery.Selection
 	// NotSeenBefore leaves alone a message that is older, as its duplicate marker may be gone. Zero is no limit.
 	NotSeenBefore time.Time
+	// SparesUndated leaves alone a letter that may have been parked later than its time says.
+	SparesUndated bool
 	// Save hears of progress before and after each batch. If it fails, the run stops.
 	Save func(context.Context, Progress) error
 }
@@ -45,8 +47,8 @@ type Progress struct {
 	// Reserved is Handled plus the batch under way. After a crash all of it counts against the
 	// maximum, so that the bound holds.
 	Reserved int64
-	// TooOld and Unsendable count letters that match, and stay.
-	TooOld, Unsendable int64
+	// TooOld, Undated and Unsendable count letters that match, and stay.
+	TooOld, Undated, Unsendable int64
 }
 
 // Open starts a pass over a policy's dead letters.
@@ -113,8 +115,8 @@ type run struct {
 
 // step is letters in the order of the queue, with the fate of each decided.
 type step struct {
-	letters       []letters.Letter
-	taken, tooOld int
+	letters                []letters.Letter
+	taken, tooOld, undated int
 }
 
 func (r *run) read(ctx context.Context, steps chan<- step) error {
@@ -160,6 +162,8 @@ func (r *run) choose(batch []letters.Letter) (s step) {
 		case letter.ReplayedBy == r.job.ID, !selection.Matches(letter.LetterSummary), selection.Max > 0 && r.chosen >= selection.Max:
 		case letter.FirstSeen.Before(r.job.NotSeenBefore):
 			s.tooOld++
+		case letter.Undated && r.job.SparesUndated:
+			s.undated++
 		default:
 			letter.Taken = true
 			s.taken++
@@ -200,7 +204,7 @@ func (r *run) carryOut(ctx context.Context, s step) error {
 		return err
 	}
 	p.Examined, p.Handled = p.Examined+int64(len(s.letters)), p.Handled+int64(s.taken-unsendable)
-	p.TooOld, p.Unsendable = p.TooOld+int64(s.tooOld), p.Unsendable+int64(unsendable)
+	p.TooOld, p.Undated, p.Unsendable = p.TooOld+int64(s.tooOld), p.Undated+int64(s.undated), p.Unsendable+int64(unsendable)
 	return r.job.Save(ctx, *p)
 }
 
