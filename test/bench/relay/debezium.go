@@ -170,9 +170,9 @@ func (b *bench) heaps(ctx context.Context) error {
 	if math.IsNaN(target) {
 		return errors.New("it needs the result of the part sweep")
 	}
-	heaps := []int{96, 128, 256, 512, 1024, 2048}
+	heaps := []int{64, 96, 128, 256, 512, 1024, 2048}
 	if b.small { // where rates are noise
-		heaps = heaps[2:3]
+		heaps = []int{256}
 	}
 	for i, heap := range heaps {
 		t := leanTuning
