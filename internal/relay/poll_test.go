@@ -202,3 +202,16 @@ func TestBacklogIsCountedAndAged(t *testing.T) {
 	relay.awaitFacts("no backlog", func(f *relayspec.Facts) bool { return f.Backlog == relayspec.Backlog{} })
 	r.awaitMessages("orders", countLimit+10)
 }
+
+func TestLargeRowThatEndsAResultCostsNoSession(t *testing.T) {
+	t.Parallel()
+	r, _ := memoryRig(t)
+	r.withOutbox()
+	// The first fills a batch and the second makes the relay hang up, with the end of the result at hand.
+	r.db.Exec(t, insertPadded, "orders", "big", 1, 2*batchBytes)
+	r.db.Exec(t, insertPadded, "orders", "big", 2, 7*batchBytes)
+	relay := r.start()
+	assert.Equal(t, []int{1, 2}, numbersOf(t, r.awaitMessages("orders", 2)))
+	r.awaitCount("outbox", 0)
+	assert.EqualValues(t, 1, relay.awaitRole(relayspec.RoleActive).Epoch)
+}

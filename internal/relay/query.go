@@ -70,8 +70,7 @@ func (s *Session) run(ctx context.Context, q query) (int64, error) {
 		rows := results.ResultReader()
 		for n == statement && q.each != nil && rows.NextRow() {
 			if err := q.each(rows.Values()); err != nil {
-				_ = conn.Conn().PgConn().Conn().Close()
-				_ = results.Close()
+				abandon(conn.Conn().PgConn(), func() { _ = results.Close() })
 				return 0, err
 			}
 		}
@@ -80,6 +79,14 @@ func (s *Session) run(ctx context.Context, q query) (int64, error) {
 		}
 	}
 	return affected, results.Close()
+}
+
+// abandon ends a connection amid a result, which closeResult alone would read to its end.
+func abandon(conn *pgconn.PgConn, closeResult func()) {
+	_ = conn.Conn().Close()
+	closeResult()
+	// If the rest of the result was already at hand, the library has noticed nothing, and a pool would reuse the connection.
+	closeQuietly(conn)
 }
 
 func encodeArgs(types *pgtype.Map, args []any) (params [][]byte, oids []uint32, err error) {
