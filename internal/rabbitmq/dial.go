@@ -105,10 +105,10 @@ func dialThrough(ctx context.Context, c *delivery.RabbitMQConnection, name strin
 	if err != nil {
 		return nil, explainDial(err, endpoint)
 	}
+	socket := &brokerSocket{Conn: opened}
 	// The AMQP handshake takes no context, so closing the socket is what interrupts it.
-	keepSocket := context.AfterFunc(ctx, func() { _ = opened.Close() })
-	socket := &alertingSocket{Conn: wrap(opened)}
-	config.Dial = func(string, string) (net.Conn, error) { return socket, nil }
+	keepSocket := context.AfterFunc(ctx, func() { _ = socket.Close() })
+	config.Dial = func(string, string) (net.Conn, error) { return wrap(socket), nil }
 	conn, err := amqp.DialConfig("amqp://"+address, config)
 	if !keepSocket() {
 		err = ctx.Err()
@@ -121,19 +121,27 @@ func dialThrough(ctx context.Context, c *delivery.RabbitMQConnection, name strin
 	return conn, nil
 }
 
-// alertingSocket remembers a TLS alert. Under TLS 1.3 the refusal of a client certificate comes
+// brokerSocket remembers a TLS alert. Under TLS 1.3 the refusal of a client certificate comes
 // with the first read, and the AMQP client reports it as a closed connection.
-type alertingSocket struct {
+type brokerSocket struct {
 	net.Conn
 	alert atomic.Pointer[net.OpError]
 }
 
-func (s *alertingSocket) Read(p []byte) (int, error) {
+func (s *brokerSocket) Read(p []byte) (int, error) {
 	n, err := s.Conn.Read(p)
 	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "remote error" {
 		s.alert.Store(failure)
 	}
 	return n, err
+}
+
+// Close skips TLS's farewell, which would wait on a broker that has stopped reading.
+func (s *brokerSocket) Close() error {
+	if secure, ok := s.Conn.(*tls.Conn); ok {
+		return secure.NetConn().Close()
+	}
+	return s.Conn.Close()
 }
 
 func explainDial(err error, endpoint Endpoint) error {

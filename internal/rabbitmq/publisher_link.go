@@ -3,7 +3,6 @@ package rabbitmq
 import (
 	"bufio"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -161,14 +160,6 @@ func (s *corkedSocket) Write(data []byte) (int, error) {
 		err = s.buffer.Flush()
 	}
 	return n, err
-}
-
-// Close skips TLS's farewell, which would wait on a broker that has stopped reading.
-func (s *corkedSocket) Close() error {
-	if secure, ok := s.Conn.(*tls.Conn); ok {
-		return secure.NetConn().Close()
-	}
-	return s.Conn.Close()
 }
 
 // burst runs write with the socket corked.
