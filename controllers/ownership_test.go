@@ -78,6 +78,27 @@ func TestANameHasOneOwner(t *testing.T) {
 	assert.Contains(t, queuesOf(t, v), "q", "an heir did not create the queue, and so does not delete it")
 }
 
+func TestDeleteSparesATopicWhoseOtherReaderHasLostItsWayToTheCluster(t *testing.T) {
+	t.Parallel()
+	h := newKafkaHarness(t)
+	topic := h.k.Name("orders")
+	h.CreatePolicy("maker", "{kafka: {topic: %s}, deletionPolicy: Delete}", topic)
+	h.WaitReady("maker")
+	h.Connect("second", kafkaSpec(h.k.Brokers))
+	h.CreatePolicy("other", "{connectionRef: {name: second}, kafka: {topic: %s}, management: Observe}", topic)
+	h.WaitReady("other")
+
+	// Made again with a wrong address, the connection no longer says which cluster it leads to.
+	h.Stop()
+	require.NoError(t, h.Delete(t.Context(), &v1alpha1.BrokerConnection{ObjectMeta: h.Meta("second")}))
+	h.Connect("second", kafkaSpec([]string{testenv.FreeAddr(t)}))
+	h.Start()
+	h.DeletePolicy("maker")
+	topics, err := h.k.Admin.ListTopics(t.Context(), topic)
+	require.NoError(t, err)
+	assert.True(t, topics.Has(topic))
+}
+
 func TestOneNameInTwoVirtualHostsIsNoConflict(t *testing.T) {
 	t.Parallel()
 	h := newHarness(t)

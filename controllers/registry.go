@@ -269,8 +269,9 @@ func (v *view) namedByOthers(e *entry) func(topology.Object) bool {
 			if other.resource.UID == e.resource.UID || leaving {
 				continue
 			}
-			if other.declared == nil {
-				// Its names are not resolved, as while its connection is away, and may still be in use.
+			if other.declared == nil || other.scope.ClusterID == string(other.access.Connection.UID) {
+				// Its names or its cluster are not known, as while its connection is away or has yet to
+				// reach the broker, and the names may still be in use.
 				if other.memory.everApplied() && declares(&other.resource.Spec, object) {
 					return true
 				}
