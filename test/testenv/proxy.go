@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"io"
 	"net"
@@ -34,6 +35,8 @@ type Proxy struct {
 	changed *sync.Cond
 	fault   fault
 	links   map[*link]struct{}
+	// moved replaces the server's address, once Retarget has set it.
+	moved string
 }
 
 type readFunc func(from net.Conn, buffer []byte) ([]byte, error)
@@ -145,6 +148,13 @@ func (p *Proxy) CloseConnections() {
 	}
 }
 
+// Retarget sends the new connections of a proxy for one server to another, as a Service would.
+func (p *Proxy) Retarget(target string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.moved = target
+}
+
 func (p *Proxy) set(f fault) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -197,6 +207,9 @@ func (p *Proxy) serve(listener net.Listener, target string) {
 }
 
 func (p *Proxy) connect(client net.Conn, target string) {
+	p.mu.Lock()
+	target = cmp.Or(p.moved, target)
+	p.mu.Unlock()
 	server, err := net.DialTimeout("tcp", target, Patience)
 	if err != nil {
 		_ = client.Close()
