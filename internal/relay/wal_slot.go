@@ -23,17 +23,20 @@ const (
 	postgres17 = 170000
 )
 
-// walServer is what does not change while a session lasts.
+// walServer is what WAL mode needs of the server. Only standbyNames can change while a session lasts.
 type walServer struct {
 	version  int
 	database string
 	walLevel string
+	// standbyNames is synchronous_standby_names.
+	standbyNames string
 }
 
 func readWALServer(ctx context.Context, s *Session) (walServer, error) {
 	var server walServer
-	err := s.DB.QueryRow(ctx, `SELECT current_setting('server_version_num')::integer, current_database()::text, current_setting('wal_level')`).
-		Scan(&server.version, &server.database, &server.walLevel)
+	err := s.DB.QueryRow(ctx, `SELECT current_setting('server_version_num')::integer, current_database()::text, current_setting('wal_level'),
+		current_setting('synchronous_standby_names')`).
+		Scan(&server.version, &server.database, &server.walLevel, &server.standbyNames)
 	return server, err
 }
 
@@ -46,6 +49,13 @@ func (w walServer) check() error {
 			Reason:  relayspec.ReasonWALUnavailable,
 			Message: "WAL mode needs wal_level = logical, and the server has " + w.walLevel,
 			Remedy:  "Use Poll mode, or run this and restart the server: ALTER SYSTEM SET wal_level = logical;",
+		}
+	case strings.Contains(w.standbyNames, "*"):
+		// Commits would then wait for the broker, and count as replicated when no standby has them.
+		return &relayspec.Problem{
+			Reason:  relayspec.ReasonWALUnavailable,
+			Message: "synchronous_standby_names has a *, so the server could take the relay for a synchronous standby",
+			Remedy:  "List the standbys by name in synchronous_standby_names, or use Poll mode.",
 		}
 	}
 	return nil

@@ -265,7 +265,8 @@ func (w *walSource) checkpoint(ctx context.Context) error {
 	return w.stream.confirm(safe)
 }
 
-// lookAtStream notices a stream that has fallen far behind, or whose sender has gone without a word.
+// lookAtStream notices a stream that has fallen far behind, whose sender has gone without a word,
+// or that a change of the server's settings has made unsafe.
 func (w *walSource) lookAtStream(ctx context.Context) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -274,6 +275,13 @@ func (w *walSource) lookAtStream(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, walWriteTimeout)
 	defer cancel()
+	server, err := readWALServer(ctx, w.Session)
+	if err == nil {
+		err = server.check()
+	}
+	if err != nil {
+		return err
+	}
 	slot, err := readSlot(ctx, w.Session, w.slot)
 	if err != nil {
 		return err
