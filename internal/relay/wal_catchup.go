@@ -10,6 +10,8 @@ import (
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/waybill-operator/waybill/internal/pgstore"
 )
 
 // A walsender makes a system call for every message, three for a transaction of one row, and uses
@@ -140,7 +142,4 @@ func (w *walSource) sendPiece(ctx context.Context, p *walPiece) error {
 }
 
 // lacksResources is true of a full disk, of temp_file_limit and of the like.
-func lacksResources(err error) bool {
-	var failure *pgconn.PgError
-	return errors.As(err, &failure) && strings.HasPrefix(failure.Code, "53")
-}
+func lacksResources(err error) bool { return strings.HasPrefix(pgstore.SQLState(err), "53") }

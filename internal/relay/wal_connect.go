@@ -75,13 +75,11 @@ func (w *walSource) setUp(ctx context.Context, conn *pgconn.PgConn, first, scope
 	return err
 }
 
-// eachRow passes each row's values as they come from the server. To stop early it closes the
-// connection, since closing the result would read it all.
+// eachRow passes each row's values as they come from the server. To stop early it closes the connection.
 func eachRow(conn *pgconn.PgConn, result *pgconn.ResultReader, use func(values [][]byte) error) error {
 	for result.NextRow() {
 		if err := use(result.Values()); err != nil {
-			_ = conn.Conn().Close()
-			_, _ = result.Close()
+			abandon(conn, func() { _, _ = result.Close() })
 			return err
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/waybill-operator/waybill/internal/pgstore"
 	"github.com/waybill-operator/waybill/internal/relayspec"
 )
 
@@ -116,7 +116,4 @@ const (
 	codeLimitExceeded         = "53400"
 )
 
-func hasCode(err error, code string) bool {
-	var failure *pgconn.PgError
-	return errors.As(err, &failure) && failure.Code == code
-}
+func hasCode(err error, code string) bool { return pgstore.SQLState(err) == code }
