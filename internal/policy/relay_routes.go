@@ -33,6 +33,8 @@ func RelayRoutes(relay *v1alpha1.OutboxRelay, policies []*v1alpha1.DeliveryPolic
 		case p.Status.AppliedGeneration > 0:
 			programmed = append(programmed, p)
 			revisions = append(revisions, fmt.Sprintf("%s/%d", p.UID, p.Status.AppliedGeneration))
+		case p.Namespace != relay.Namespace && createdWellBefore(p, relay):
+			// Another team's policy that was stuck before the relay came must not stop it.
 		case p.Spec.RabbitMQ != nil && !meta.IsStatusConditionFalse(p.Status.Conditions, v1alpha1.ConditionAccepted):
 			awaited = append(awaited, p)
 		}

@@ -29,6 +29,8 @@ func TestRoutesAreHeldOnlyForPoliciesAppliedTogether(t *testing.T) {
 	}
 	observer, elsewhere := subscriber(0, 0, "a"), subscriber(0, 0, "a")
 	observer.Spec.Management, elsewhere.Spec.RabbitMQ.Exchange = v1alpha1.ManagementObserve, "y"
+	stranger := subscriber(-time.Hour, 0, "a")
+	stranger.Namespace = "other"
 	type policies = []*v1alpha1.DeliveryPolicy
 	for name, c := range map[string]struct {
 		policies policies
@@ -40,6 +42,7 @@ func TestRoutesAreHeldOnlyForPoliciesAppliedTogether(t *testing.T) {
 		"two come later for rows with no route":     {policies: policies{subscriber(time.Hour, 1, "a"), subscriber(time.Hour, 0, "a")}, held: []string{"a"}},
 		"a newcomer on a route that flows":          {policies: policies{subscriber(0, 1, "a.*"), subscriber(time.Hour, 0, "*.b", "c")}, held: []string{"c"}},
 		"a newcomer beside a queue bound by others": {policies: policies{subscriber(time.Hour, 0, "#")}, sent: []string{"a.b"}},
+		"another team's policy, stuck since long":   {policies: policies{stranger}},
 		"policies that bind nothing here":           {policies: policies{observer, elsewhere}},
 	} {
 		relay := &v1alpha1.OutboxRelay{ObjectMeta: created(0), Spec: v1alpha1.OutboxRelaySpec{RabbitMQ: &v1alpha1.RelayRabbitMQ{Exchange: "x"}}}
