@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"strconv"
 	"syscall"
 	"time"
@@ -112,10 +113,15 @@ func (d *demo) say(format string, args ...any) {
 }
 
 func (d *demo) shop(ctx context.Context, args ...string) error {
-	cmd := exec.CommandContext(ctx, d.shopProgram(), args...)
+	return show(ctx, d.shopProgram(), args...)
+}
+
+// show runs a program with its output on the screen.
+func show(ctx context.Context, program string, args ...string) error {
+	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	if err := cmd.Run(); err != nil {
-		return fmt.Errorf("shop %s: %w", args[0], err)
+		return fmt.Errorf("%s %s: %w", filepath.Base(program), args[0], err)
 	}
 	return nil
 }
