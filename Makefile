@@ -84,3 +84,4 @@ bench: build ## Run benchmarks, each in a new sandbox (BENCH, BENCHFLAGS)
 
 include test/recipes/recipes.mk
 include hack/dist.mk
+include test/chaos/chaos.mk
