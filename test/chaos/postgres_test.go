@@ -30,11 +30,12 @@ type replicated struct {
 	standbys         int
 }
 
+// standbySlot is also the standby's name.
 const standbySlot = "standby"
 
 var postgresConfig = sandbox.PostgresConfig{Settings: map[string]string{
-	"primary_slot_name": standbySlot, "hot_standby_feedback": "on", "sync_replication_slots": "on",
-	"wal_retrieve_retry_interval": "200ms", "shared_buffers": "256MB",
+	"cluster_name": standbySlot, "primary_slot_name": standbySlot, "hot_standby_feedback": "on", "sync_replication_slots": "on",
+	"wal_retrieve_retry_interval": "200ms", "wal_receiver_status_interval": "1s", "shared_buffers": "256MB",
 	// This keeps recovery from a crash short.
 	"checkpoint_timeout": "30s",
 }}
@@ -81,7 +82,7 @@ func (p *replicated) addStandby(ctx context.Context) (err error) {
 		return err
 	}
 	// These come after the copy, so the standby has neither when it is promoted.
-	_, err = ask(ctx, p.primary.URL(), "ALTER SYSTEM SET synchronous_standby_names = '*'",
+	_, err = ask(ctx, p.primary.URL(), "ALTER SYSTEM SET synchronous_standby_names = '"+standbySlot+"'",
 		"ALTER SYSTEM SET synchronized_standby_slots = '"+standbySlot+"'", "SELECT pg_reload_conf()")
 	return errors.Join(err, p.awaitStandby(ctx))
 }
