@@ -36,6 +36,10 @@ type LetterBox struct {
 	size       int64
 	removing   bool
 
+	// messages and headers are the memory of Resend.
+	messages []delivery.Message
+	headers  delivery.Headers
+
 	partitions map[int32]*letterPartition
 	lastTrim   time.Time
 	// trimming has the result of the deletion under way, if there is one.
@@ -90,18 +94,22 @@ func (b *LetterBox) Size() int64 { return b.size }
 func (b *LetterBox) Read(ctx context.Context, limit int) ([]letters.Letter, error) {
 	records, err := b.reader.next(ctx, limit)
 	batch := make([]letters.Letter, len(records))
+	var scratch delivery.Headers
 	for i, record := range records {
-		batch[i] = readLetter(record)
+		scratch = appendHeaders(scratch[:0], record)
+		batch[i] = readLetter(record, scratch)
 	}
 	return batch, err
 }
 
-func readLetter(record *kgo.Record) letters.Letter {
-	headers := messageOf(record).Headers
+// readLetter keeps nothing of headers, which are the record's.
+func readLetter(record *kgo.Record, headers delivery.Headers) letters.Letter {
 	letter := letters.Letter{Receipt: record, ReplayedBy: headers.Get(delivery.HeaderReplay)}
-	parked, err := time.Parse(time.RFC3339Nano, headers.Get(headerParkedAt))
-	if err != nil {
-		parked = record.Timestamp
+	parked := record.Timestamp
+	if text, moved := headers.Lookup(headerParkedAt); moved {
+		if at, err := time.Parse(time.RFC3339Nano, string(text)); err == nil {
+			parked = at
+		}
 	}
 	letter.ID, letter.Reason, letter.FailedAt = headers.Get(delivery.HeaderID), letters.ReasonUnknown, parked
 	letter.Seen(parked)
@@ -118,14 +126,16 @@ func readLetter(record *kgo.Record) letters.Letter {
 	return letter
 }
 
-// messageOf is the record as it is, with its id still among its headers.
-func messageOf(record *kgo.Record) delivery.Message {
-	m := delivery.Message{Topic: record.Topic, Key: record.Key, Payload: record.Value, Time: record.Timestamp}
-	m.Headers = make(delivery.Headers, len(record.Headers), len(record.Headers)+1)
-	for i, header := range record.Headers {
-		m.Headers[i] = delivery.Header(header)
+// messageOf is the record with the given headers, among which its id stays.
+func messageOf(record *kgo.Record, headers delivery.Headers) delivery.Message {
+	return delivery.Message{Topic: record.Topic, Key: record.Key, Payload: record.Value, Time: record.Timestamp, Headers: headers}
+}
+
+func appendHeaders(to delivery.Headers, record *kgo.Record) delivery.Headers {
+	for _, header := range record.Headers {
+		to = append(to, delivery.Header(header))
 	}
-	return m
+	return to
 }
 
 func recordOf(letter letters.Letter) *kgo.Record { return letter.Receipt.(*kgo.Record) }
@@ -133,14 +143,21 @@ func recordOf(letter letters.Letter) *kgo.Record { return letter.Receipt.(*kgo.R
 // Resend implements [letters.Box].
 func (b *LetterBox) Resend(ctx context.Context, batch []letters.Letter, replayID string) []delivery.Result {
 	mark := delivery.Header{Key: delivery.HeaderReplay, Value: []byte(replayID)}
-	messages := make([]delivery.Message, len(batch))
-	for i, letter := range batch {
-		m := messageOf(recordOf(letter))
+	// The publisher copies both slices, so they can serve the next batch whatever becomes of this one.
+	b.messages, b.headers = b.messages[:0], b.headers[:0]
+	for _, letter := range batch {
+		record, first := recordOf(letter), len(b.headers)
+		for _, header := range record.Headers {
+			if header.Key != mark.Key && header.Key != headerParkedAt {
+				b.headers = append(b.headers, delivery.Header(header))
+			}
+		}
+		b.headers = append(b.headers, mark)
+		m := messageOf(record, b.headers[first:])
 		m.Topic, m.Time = b.settings.ReplayTopic, time.Time{}
-		m.Headers = append(slices.DeleteFunc(m.Headers, func(h delivery.Header) bool { return h.Key == mark.Key || h.Key == headerParkedAt }), mark)
-		messages[i] = m
+		b.messages = append(b.messages, m)
 	}
-	return b.publisher.Publish(ctx, messages)
+	return b.publisher.Publish(ctx, b.messages)
 }
 
 // Settle implements [letters.Box].
@@ -198,7 +215,7 @@ func (b *LetterBox) moveRange(ctx context.Context, partition int32, from, to int
 func (b *LetterBox) moveToEnd(ctx context.Context, records []*kgo.Record) error {
 	messages := make([]delivery.Message, len(records))
 	for i, record := range records {
-		m := messageOf(record)
+		m := messageOf(record, appendHeaders(nil, record))
 		if _, moved := m.Headers.Lookup(headerParkedAt); !moved {
 			m.Headers = append(m.Headers, delivery.Header{Key: headerParkedAt, Value: record.Timestamp.UTC().AppendFormat(nil, time.RFC3339Nano)})
 		}

@@ -50,7 +50,7 @@ func (r *rangeReader) finished() bool { return len(r.open) == 0 }
 func (r *rangeReader) next(ctx context.Context, limit int) ([]*kgo.Record, error) {
 	ctx, cancel := context.WithTimeout(ctx, rangeSilence)
 	defer cancel()
-	var records []*kgo.Record
+	records := make([]*kgo.Record, 0, limit)
 	for len(records) == 0 && !r.finished() {
 		fetches := r.client.PollRecords(ctx, limit)
 		if err := fetches.Err(); err != nil {

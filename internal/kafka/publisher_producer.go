@@ -24,8 +24,9 @@ type producer struct {
 	users int
 	// turn is taken whole by a wave that needs the client to itself.
 	turn *semaphore.Weighted
-	// spare is memory for the records of the wave that has the whole turn.
-	spare []kgo.Record
+	// spare and spareArena are memory for the records of the wave that has the whole turn.
+	spare      []kgo.Record
+	spareArena recordArena
 
 	mu     sync.Mutex
 	topics map[string]topicInfo
@@ -115,11 +116,11 @@ func (p *producer) produce(ctx context.Context, messages []delivery.Message, ind
 	defer p.turn.Release(share)
 
 	var records []kgo.Record
+	var arena recordArena
 	if share == wholeTurn {
-		records, p.spare = p.spare, nil
+		records, arena, p.spare, p.spareArena = p.spare, p.spareArena, nil, recordArena{}
 	}
 	records = slices.Grow(records, len(indices))[:len(indices)]
-	arena := recordArena{headers: make([]kgo.RecordHeader, 0, len(indices)), ids: make([]byte, 0, len(indices)*len(messages[indices[0]].ID))}
 	recordCtx, abandon := context.WithCancel(context.Background())
 	defer abandon()
 	now := time.Now()
@@ -140,7 +141,8 @@ func (p *producer) produce(ctx context.Context, messages []delivery.Message, ind
 	errs := w.close(context.Cause(ctx))
 	if share == wholeTurn && cmp.Or(errs...) == nil {
 		clear(records)
-		p.spare = records[:0]
+		clear(arena.headers)
+		p.spare, p.spareArena = records[:0], recordArena{headers: arena.headers[:0], ids: arena.ids[:0]}
 	}
 	return errs
 }

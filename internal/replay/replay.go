@@ -210,16 +210,19 @@ func (r *run) carryOut(ctx context.Context, s step) error {
 
 // resend publishes the taken letters until each is confirmed. One that the broker can never accept stays.
 func (r *run) resend(ctx context.Context, batch []letters.Letter) (unsendable int, err error) {
-	var waiting []int
+	waiting := make([]int, 0, len(batch))
 	for i, letter := range batch {
 		if letter.Taken {
 			waiting = append(waiting, i)
 		}
 	}
 	for len(waiting) > 0 {
-		sending := make([]letters.Letter, len(waiting))
-		for i, at := range waiting {
-			sending[i] = batch[at]
+		sending := batch
+		if len(waiting) < len(batch) {
+			sending = make([]letters.Letter, len(waiting))
+			for i, at := range waiting {
+				sending[i] = batch[at]
+			}
 		}
 		var again []int
 		for i, result := range r.box.Resend(ctx, sending, r.job.ID) {

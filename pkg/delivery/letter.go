@@ -181,7 +181,7 @@ func (r *letterReader) time(key string) time.Time {
 		return time.Time{}
 	}
 	parsed, err := time.Parse(time.RFC3339Nano, text)
-	if err != nil || formatLetterTime(parsed) == "" {
+	if err != nil || !spellable(parsed) {
 		r.err = errors.Join(r.err, fmt.Errorf("header %s is %.40q, not an RFC 3339 time", key, text))
 	}
 	return parsed.UTC()
@@ -190,9 +190,13 @@ func (r *letterReader) time(key string) time.Time {
 // formatLetterTime leaves out a time that RFC 3339 cannot spell, such as
 // microseconds that a producer sent as seconds.
 func formatLetterTime(t time.Time) string {
-	text, err := t.UTC().MarshalText()
-	if err != nil || t.IsZero() {
+	if !spellable(t) {
 		return ""
 	}
-	return string(text)
+	return t.UTC().Format(time.RFC3339Nano)
+}
+
+func spellable(t time.Time) bool {
+	year := t.UTC().Year()
+	return !t.IsZero() && 0 <= year && year <= 9999
 }
