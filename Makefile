@@ -12,11 +12,13 @@ export CGO_ENABLED := 0
 PROGRAMS := $(notdir $(wildcard cmd/*))
 SANDBOX := bin/sandbox
 STRIP := -ldflags='-s -w'
-# Tests mostly wait for servers, so more of them run at once than there are cores. The linter does vet's work.
+# Tests mostly wait for servers, so more of them run at once than there are cores.
 GO_TEST := go test -vet=off -count=1 -timeout=15m -p 3 -parallel 4
+# The relay benchmark is a module of its own, which keeps the peers out of go.mod.
+PEERS_MODULE := test/bench/relay
 GENERATED := api config charts docs
 
-.PHONY: help build $(SANDBOX) modules test test-packages test-e2e lint generate verify image demo sandbox-up sandbox-down bench
+.PHONY: help build $(SANDBOX) modules test test-packages test-e2e lint vet generate verify image demo sandbox-up sandbox-down bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-14s%s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -46,6 +48,13 @@ test-e2e:
 
 lint: $(SANDBOX) ## Check style and likely faults (PKGS)
 	$(SANDBOX) tool golangci-lint run $(PKGS)
+ifeq ($(PKGS),./...)
+	cd $(PEERS_MODULE) && $(CURDIR)/$(SANDBOX) tool golangci-lint run ./...
+endif
+
+vet: ## Run go vet
+	go vet ./...
+	go vet -C $(PEERS_MODULE) ./...
 
 generate: $(SANDBOX) ## Write the deep copies, CRDs, RBAC and API reference from the Go source
 	$(SANDBOX) tool controller-gen object crd rbac:roleName=waybill-manager \
