@@ -42,7 +42,7 @@ type plan struct {
 }
 
 var plans = map[string]plan{
-	"short": {rate: 400, replicas: 1, width: 13, without: ownBrokers},
+	"short": {rate: 1000, replicas: 1, width: 13, without: ownBrokers},
 	"full":  {result: "chaos.json", messages: 1_000_000, faults: 200, rate: 1800, replicas: 2, width: 16, eachAlone: true},
 	"soak":  {result: "soak.json", rate: 1000, replicas: 2, width: 4, watchUsage: true, without: restarts},
 }
@@ -92,7 +92,10 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 	result := run.judge(t)
 	result.print(t.Output())
 	if p.result != "" {
-		result.write(t, p.result)
+		defer func() {
+			result.Passed = !t.Failed()
+			result.write(t, p.result)
+		}()
 	}
 	assert.NoError(t, result.err())
 	assert.Positive(t, result.DeadLettered, "no message used up its attempts")

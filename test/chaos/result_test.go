@@ -23,7 +23,9 @@ import (
 
 // result is the format of bin/chaos.json and bin/soak.json.
 type result struct {
-	Version int     `json:"version"`
+	Version int `json:"version"`
+	// Passed is false too if a route stood still, which no count need show.
+	Passed  bool    `json:"passed"`
 	Machine string  `json:"machine"`
 	Seed    uint64  `json:"seed"`
 	Seconds float64 `json:"seconds"`

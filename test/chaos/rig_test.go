@@ -120,7 +120,6 @@ func (r *rig) start(t *testing.T) {
 		"--watch-namespaces="+r.name, "--leader-elect=false", "--image="+image, "--audit-interval=2s", "--broker-timeout="+brokerTimeout,
 		"--metrics-bind-address="+r.managerMetrics, "--health-probe-bind-address=0")
 	r.pods = r.kube.RunPods(t, r.name, image, r.programs)
-	r.keepLogs(t)
 
 	for name, b := range r.brokers {
 		password := newPassword()
@@ -131,6 +130,7 @@ func (r *rig) start(t *testing.T) {
 	for _, f := range r.flows {
 		manifests.WriteString(r.connect(t, f))
 	}
+	r.keepLogs(t)
 	password := newPassword()
 	require.NoError(t, r.setDatabasePassword(t.Context(), password))
 	require.NoError(t, r.shareDatabasePassword(password))
@@ -242,7 +242,7 @@ func (r *rig) replicasOf(deployment string) (running []*sandbox.Process) {
 	return running
 }
 
-// keepLogs copies every log to bin/chaos-logs if the test fails.
+// keepLogs copies every log to bin/chaos-logs if the test fails, before the links are closed.
 func (r *rig) keepLogs(t *testing.T) {
 	dir := filepath.Join(testenv.Root(t), "bin", "chaos-logs", filepath.Base(t.Name()))
 	t.Cleanup(func() {

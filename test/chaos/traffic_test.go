@@ -50,7 +50,7 @@ func (r *rig) write(ctx context.Context, rate func(*route) float64, stop <-chan 
 		every := time.Duration(float64(time.Second) * batch * writersPerRoute / rate(route))
 		for writer := range writersPerRoute {
 			writers.Go(func() error {
-				for due := time.Now(); ; due = due.Add(every) {
+				for due := time.Now().Add(every / writersPerRoute * time.Duration(writer)); ; due = due.Add(every) {
 					select {
 					case <-stop:
 						return nil
