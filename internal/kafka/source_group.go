@@ -72,6 +72,7 @@ func (g *groupSession) options() []kgo.Opt {
 		kgo.ProducerBatchMaxBytes(maxBatchLimit),
 		kgo.AllowIdempotentProduceCancellation(),
 		kgo.ConsumerGroup(g.kafka.Group),
+		kgo.Balancers(newTopicBalancer()),
 		kgo.ConsumeRegex(),
 		kgo.ConsumeTopics(g.patterns()...),
 		kgo.MetadataMaxAge(topicRefresh),

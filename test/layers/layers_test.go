@@ -120,7 +120,10 @@ func violations(imports map[string][]string) []string {
 
 // list returns a list field of `go list`, such as Imports, for each package of the module.
 func list(t *testing.T, field string) map[string][]string {
-	out, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .`+field+` " "}}`, module+"...").Output()
+	// A pattern of import paths would need every module's go.mod, and the sandbox has no network.
+	command := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .`+field+` " "}}`, "./...")
+	command.Dir, command.Stderr = "../..", t.Output()
+	out, err := command.Output()
 	require.NoError(t, err)
 	packages := map[string][]string{}
 	for line := range strings.Lines(string(out)) {
