@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"runtime"
 	"runtime/debug"
 	"runtime/pprof"
 	"syscall"
@@ -33,12 +34,25 @@ func main() {
 		fmt.Fprintf(os.Stderr, "relay: unexpected argument %q: name the config file with --config\n", flag.Arg(0))
 		os.Exit(2)
 	}
-	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(memoryLimit)
-	}
+	tuneRuntime()
 	if err := run(*config, *listen, *profile); err != nil {
 		fmt.Fprintln(os.Stderr, "relay:", err)
 		os.Exit(1)
+	}
+}
+
+// tuneRuntime sets what the environment leaves open.
+func tuneRuntime() {
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(memoryLimit)
+	}
+	if os.Getenv("GOGC") == "" {
+		// The heap is mostly batches' bytes, which cost nothing to scan, so collecting early is cheap.
+		debug.SetGCPercent(30)
+	}
+	if os.Getenv("GOMAXPROCS") == "" {
+		// One thread sends faster than PostgreSQL reads, and more would only look for work.
+		runtime.GOMAXPROCS(1)
 	}
 }
 

@@ -14,9 +14,9 @@ import (
 // Limits on what a Source hands over.
 const (
 	// batchRows and batchBytes end a batch. The engine holds two at a time, and
-	// their size sets its memory: larger ones save little CPU, smaller ones little space.
+	// their size sets its memory: larger ones are no faster, and much smaller ones are slower.
 	batchRows  = 2048
-	batchBytes = 768 << 10
+	batchBytes = 2 << 20
 	// maxPayload is the largest payload that is sent: RabbitMQ's default limit.
 	maxPayload = 16 << 20
 )
