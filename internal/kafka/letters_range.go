@@ -32,7 +32,6 @@ func newRangeReader(c *delivery.KafkaConnection, topic string) (*rangeReader, er
 		// A range can end in a marker, and would seem never to end without it.
 		kgo.KeepControlRecords(),
 		kgo.FetchMaxBytes(letters.MaxBatchBytes),
-		kgo.FetchMaxPartitionBytes(letters.MaxBatchBytes/2),
 		kgo.FetchMaxWait(100*time.Millisecond),
 	)
 	return &rangeReader{client: client, topic: topic, ends: map[int32]int64{}, open: map[int32]bool{}, lastRecordEnd: map[int32]int64{}}, err
