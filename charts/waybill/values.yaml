@@ -51,7 +51,7 @@ logLevel: info
 
 # These apply to the manager's pods. Those of a relay or dispatcher take the resource's spec.pod.
 resources:
-  requests: {cpu: 50m, memory: 128Mi}
+  requests: {cpu: 50m, memory: 160Mi}
 podLabels: {}
 podAnnotations: {}
 nodeSelector: {}
