@@ -129,12 +129,14 @@ func TestNewLeaderEndsTheFrozenLeadersWalsender(t *testing.T) {
 	r.insertAndDelete("while-frozen")
 	r.expect("while-frozen")
 
-	sender := value[int](r, "SELECT active_pid"+ownSlot)
 	require.NoError(t, frozen.Thaw())
 	frozen.awaitStatus("the old leader to stand by", func(s relayspec.Status) bool { return s.Role == relayspec.RoleStandby })
 	r.insertAndDelete("after-the-thaw")
 	r.expect("while-frozen", "after-the-thaw")
-	require.Equal(t, sender, value[int](r, "SELECT active_pid"+ownSlot))
+	// The slot's reader changes with each catch-up through SQL, so it is the lease that shows who kept it.
+	standby.awaitStatus("the new leader to be undisturbed", func(s relayspec.Status) bool {
+		return s.Role == relayspec.RoleActive && s.Epoch == 2 && s.Problem == nil
+	})
 }
 
 func TestDatabaseRestartsAreNoGap(t *testing.T) {
