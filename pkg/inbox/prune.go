@@ -27,9 +27,9 @@ func (b *Inbox) Prune(ctx context.Context) (deleted int64, err error) {
 		return 0, nil
 	}
 	sql := fmt.Sprintf(`
-		DELETE FROM %[1]s WHERE consumer = $1 AND key = ANY (ARRAY(
+		DELETE FROM %[1]s WHERE %[3]s AND key = ANY (ARRAY(
 			SELECT key FROM %[1]s WHERE consumer = $1 AND processed_at < now() - make_interval(secs => $2)
-			ORDER BY processed_at LIMIT %[2]d FOR UPDATE SKIP LOCKED))`, b.table, pruneChunk)
+			ORDER BY processed_at LIMIT %[2]d FOR UPDATE SKIP LOCKED))`, b.table, pruneChunk, ownRows)
 	for {
 		chunkCtx, cancel := context.WithTimeout(ctx, pruneTimeout)
 		tag, err := b.pool.Exec(chunkCtx, sql, b.config.Consumer, dedup.Retention.Seconds())

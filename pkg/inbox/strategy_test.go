@@ -173,3 +173,21 @@ func TestPruning(t *testing.T) {
 	retention("short", time.Second)
 	testenv.WaitFor(t, "an open inbox to prune by itself", func() bool { return slices.Equal([]string{"1", "recent"}, f.markers()) })
 }
+
+func TestAConsumerThatIsNewInATableReadsOnlyTheMarkersItNeeds(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, testenv.Postgres(t).URL, func(c *pgxpool.Config) { c.MaxConns = 1 })
+	box := f.open(func(c *inbox.Config) { c.Consumer = "new" })
+	f.exec(`ALTER TABLE waybill_inbox SET (autovacuum_enabled = off);
+		INSERT INTO waybill_inbox SELECT 'old', gen_random_uuid() FROM generate_series(1, 20000);
+		ANALYZE waybill_inbox;
+		INSERT INTO waybill_inbox SELECT 'new', gen_random_uuid() FROM generate_series(1, 2000);
+		INSERT INTO waybill_inbox VALUES ('new', 'repeat', now()), ('new', 'expired', '2000-01-01')`)
+
+	require.NoError(t, box.Handler(apply)(t.Context(), message("repeat", "again")))
+	deleted, err := box.Prune(t.Context())
+	require.NoError(t, err)
+	assert.EqualValues(t, 1, deleted)
+	f.pool.Reset()
+	assert.Less(t, testenv.RowsRead(t, f.pool, "waybill_inbox"), 100)
+}

@@ -13,6 +13,11 @@ const (
 	DefaultVersionTable = "waybill_versions"
 )
 
+// ownRows goes with a condition on the key. The subquery hides the name from the planner, which
+// takes a consumer that is newer than the statistics to have no rows, and would then walk them all
+// in the index on processed_at.
+const ownRows = `consumer = (SELECT $1::text)`
+
 // claimSQL holds the statements that take one claim or many. Each returns the
 // keys that were new, and waits for a transaction that holds the same key.
 type claimSQL struct {
@@ -74,7 +79,7 @@ func (l layout) claims(table pgstore.Table) claimSQL {
 	return claimSQL{
 		one:  fmt.Sprintf(l.insert, table, l.one) + returning,
 		many: fmt.Sprintf(l.insert, table, l.many) + returning,
-		lock: fmt.Sprintf(`SELECT %s FROM %s WHERE consumer = $1 AND key = $2 FOR KEY SHARE`, pgstore.DurableCommit, table),
+		lock: fmt.Sprintf(`SELECT %s FROM %s WHERE %s AND key = $2 FOR KEY SHARE`, pgstore.DurableCommit, table, ownRows),
 	}
 }
 

@@ -354,3 +354,19 @@ func TestDoInsideATransactionNeedsNoSecondConnectionOfThePool(t *testing.T) {
 	require.NoError(t, errors.Join(err, tx.Rollback(t.Context())))
 	assert.Equal(t, ledger.Succeeded, l.state(t, "o"), "the record outlives the caller's rollback")
 }
+
+func TestACallReadsNoneOfTheEntriesThatAnOutageLeftInDoubt(t *testing.T) {
+	t.Parallel()
+	db := testenv.Postgres(t)
+	f := open(t, db.Pool, nil)
+	fill := `INSERT INTO ` + f.table + ` (key, effect, operation, state, settles_at) SELECT gen_random_uuid(), 'charge', n, $1, now() FROM generate_series(1, $2::int) n`
+	db.Exec(t, `ALTER TABLE `+f.table+` SET (autovacuum_enabled = off)`)
+	db.Exec(t, fill, "Succeeded", 20000)
+	db.Exec(t, `VACUUM ANALYZE `+f.table)
+	db.Exec(t, fill, "Uncertain", 2000)
+
+	_, err := f.Do(t.Context(), "order-1", new(provider).charge)
+	require.NoError(t, err)
+	f.Close()
+	assert.Less(t, testenv.RowsRead(t, db.Pool, f.table), 100)
+}

@@ -110,10 +110,12 @@ func (l *Ledger) get(ctx context.Context, key string) (Entry, error) {
 func (l *Ledger) record(ctx context.Context, about Entry, state State, reference, detail string) (Entry, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), recordTimeout)
 	defer cancel()
+	// The CASE keeps the planner off the index of unsettled entries. That is empty in calm times, so
+	// it looks cheaper than the key, and each call of an outage would walk all the others.
 	entry, changed, err := l.queryOne(ctx, `
 		UPDATE `+l.table.String()+` SET state = $3, reference = $4, detail = $5, updated_at = now()
-		WHERE key = $1 AND state <> 'Succeeded'
-		  AND ($3 = 'Succeeded' OR calls = $2 AND state IN ('Started', 'Uncertain'))`+returnEntry,
+		WHERE key = $1 AND CASE WHEN state <> 'Succeeded'
+		  THEN $3 = 'Succeeded' OR calls = $2 AND state IN ('Started', 'Uncertain') END`+returnEntry,
 		about.Key, about.Calls, string(state), storable(reference), storable(detail[:min(len(detail), maxDetail)]))
 	if err != nil || changed {
 		return entry, err

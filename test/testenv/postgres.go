@@ -91,3 +91,15 @@ func dropDatabase(ctx context.Context, serverURL, name string) error {
 		return err
 	})
 }
+
+// RowsRead returns how many rows statements have read from a table, once its statistics show a delete or
+// an update. A connection reports them at the latest when it closes.
+func RowsRead(t testing.TB, pool *pgxpool.Pool, table string) (rows int) {
+	t.Helper()
+	WaitFor(t, "the statistics of "+table, func() (changed bool) {
+		require.NoError(t, pool.QueryRow(t.Context(), `SELECT n_tup_upd + n_tup_del > 0, seq_tup_read + idx_tup_fetch
+			FROM pg_stat_user_tables WHERE relid = $1::regclass`, table).Scan(&changed, &rows))
+		return changed
+	})
+	return rows
+}
