@@ -3,12 +3,9 @@
 package cli
 
 import (
-	"bufio"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
@@ -16,7 +13,6 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
-	"sigs.k8s.io/yaml"
 )
 
 // The exit codes beside zero.
@@ -26,9 +22,6 @@ const (
 	// exitError means that it could not do its work.
 	exitError = 2
 )
-
-// formatVersion is that of the JSON and YAML which commands print.
-const formatVersion = 1
 
 // errNo ends a command with exitNo. The command has printed why.
 var errNo = errors.New("no")
@@ -109,94 +102,4 @@ func arguments(least, most int) cobra.PositionalArgs {
 		}
 		return nil
 	}
-}
-
-func (a *app) printErrors(err error) {
-	p := newPage(a.ErrOut)
-	for line := range strings.SplitSeq(err.Error(), "\n") {
-		p.linef("%s %s", p.paint(red, "error:"), line)
-	}
-	_ = p.flush()
-}
-
-// notef prints a line on standard error.
-func (a *app) notef(format string, args ...any) {
-	p := newPage(a.ErrOut)
-	p.linef(format, args...)
-	_ = p.flush()
-}
-
-// resultf prints a command's one line of output.
-func (a *app) resultf(format string, args ...any) error {
-	p := newPage(a.Out)
-	p.linef(format, args...)
-	return p.flush()
-}
-
-// confirm asks a question, and returns errNo unless the answer is yes.
-func (a *app) confirm(ctx context.Context, question string) error {
-	if _, err := fmt.Fprintf(a.ErrOut, "%s [y/N] ", plain(question)); err != nil {
-		return err
-	}
-	answers := make(chan string, 1)
-	go func() { // a read cannot be cancelled, so after an interrupt this ends with the process
-		answer, _ := bufio.NewReader(a.In).ReadString('\n')
-		answers <- strings.ToLower(strings.TrimSpace(answer))
-	}()
-	select {
-	case answer := <-answers:
-		if answer == "y" || answer == "yes" {
-			return nil
-		}
-	case <-ctx.Done():
-	}
-	a.notef("")
-	a.notef("Nothing was done. To go ahead without being asked, add --yes.")
-	return errNo
-}
-
-// choice is the value of a flag that takes one of a few words.
-type choice struct {
-	value   string
-	allowed []string
-}
-
-func (c *choice) String() string { return c.value }
-func (c *choice) Type() string   { return strings.Join(c.allowed, "|") }
-
-func (c *choice) Set(value string) error {
-	i := slices.IndexFunc(c.allowed, func(word string) bool { return strings.EqualFold(word, value) })
-	if i < 0 {
-		return fmt.Errorf("use one of %s", strings.Join(c.allowed, ", "))
-	}
-	c.value = c.allowed[i]
-	return nil
-}
-
-func choiceFlag(cmd *cobra.Command, name, short, initial, usage string, allowed ...string) *string {
-	c := &choice{initial, allowed}
-	cmd.Flags().VarP(c, name, short, usage)
-	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(allowed, cobra.ShellCompDirectiveNoFileComp))
-	return &c.value
-}
-
-// outputFlag takes the given formats, of which the first is the default, and json and yaml.
-func outputFlag(cmd *cobra.Command, formats ...string) *string {
-	return choiceFlag(cmd, "output", "o", formats[0], "output format", append(formats, "json", "yaml")...)
-}
-
-func isData(format string) bool { return format == "json" || format == "yaml" }
-
-func writeData(out io.Writer, format string, model any) error {
-	if format == "json" {
-		encoder := json.NewEncoder(out)
-		encoder.SetIndent("", "  ")
-		encoder.SetEscapeHTML(false)
-		return encoder.Encode(model)
-	}
-	text, err := yaml.Marshal(model)
-	if err == nil {
-		_, err = out.Write(text)
-	}
-	return err
 }

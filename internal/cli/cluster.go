@@ -142,12 +142,18 @@ func (c *cluster) get(ctx context.Context, k *kind, name string, into any) error
 	return do(ctx, c.on(c.client.Get(), k).Name(name), into)
 }
 
-func (c *cluster) create(ctx context.Context, k *kind, resource any) error {
+// post sends a resource, and replaces it with the answer.
+func post(ctx context.Context, request *rest.Request, resource any) error {
 	body, err := json.Marshal(resource)
 	if err != nil {
 		return err
 	}
-	return do(ctx, c.on(c.client.Post(), k).Param("fieldManager", fieldManager).Body(body), resource)
+	// client-go names no type for a body of bytes.
+	return do(ctx, request.SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body), resource)
+}
+
+func (c *cluster) create(ctx context.Context, k *kind, resource any) error {
+	return post(ctx, c.on(c.client.Post(), k).Param("fieldManager", fieldManager), resource)
 }
 
 func (c *cluster) patch(ctx context.Context, k *kind, name string, patch map[string]any) error {
@@ -166,11 +172,7 @@ func (c *cluster) delete(ctx context.Context, k *kind, name string) error {
 func (c *cluster) caller(ctx context.Context) (string, error) {
 	version := authenticationv1.SchemeGroupVersion.String()
 	review := authenticationv1.SelfSubjectReview{TypeMeta: metav1.TypeMeta{APIVersion: version, Kind: "SelfSubjectReview"}}
-	body, err := json.Marshal(review)
-	if err == nil {
-		err = do(ctx, c.client.Post().AbsPath("/apis", version, "selfsubjectreviews").Body(body), &review)
-	}
-	if err != nil {
+	if err := post(ctx, c.client.Post().AbsPath("/apis", version, "selfsubjectreviews"), &review); err != nil {
 		return "", fmt.Errorf("ask the cluster who you are, for the record: %w", err)
 	}
 	return review.Status.UserInfo.Username, nil

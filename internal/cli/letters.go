@@ -149,6 +149,8 @@ func (r *letterRequest) setTimes(now time.Time, closed bool) error {
 		return nil
 	}
 	after, err := parseTime("--after", r.after, now)
+	// The API drops a fraction of a second, which would take in letters from before the given time.
+	after = after.Add(time.Second - 1).Truncate(time.Second)
 	if err == nil && !after.Before(before) {
 		err = fmt.Errorf("nothing can fail after %s and before %s: give --after the earlier time", stamp(after), stamp(before))
 	}
@@ -232,7 +234,7 @@ func writeLetters(p *page, replay *v1alpha1.DeadLetterReplay) {
 	}
 	p.table("", rows)
 	if more := s.Handled - int64(len(s.Letters)); more > 0 {
-		p.linef("... and %s more: narrow the list with --after, --before or --id.", strconv.FormatInt(more, 10))
+		p.linef("... and %s more: narrow the list with --after, --before or --id.", more)
 	}
 }
 

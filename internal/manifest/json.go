@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -18,7 +19,11 @@ func parseJSON(text []byte) (nodes []*yaml.Node, _ *Fault) {
 		if errors.Is(err, io.EOF) {
 			break
 		} else if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-			return nil, &Fault{Line: lineAt(text, min(int(syntax.Offset), len(text))), Message: "not valid JSON: " + err.Error()}
+			fault := &Fault{Line: lineAt(text, min(int(syntax.Offset), len(text))), Message: "not valid JSON: " + err.Error()}
+			if strings.Contains(fault.Message, depthExceeded) {
+				fault.Message = tooDeep
+			}
+			return nil, fault
 		} else if err != nil {
 			return nil, &Fault{Line: lineAt(text, len(bytes.TrimRight(text, "\r\n"))), Message: "not valid JSON: the file ends before every bracket and quote is closed"}
 		}

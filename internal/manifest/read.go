@@ -4,11 +4,8 @@ package manifest
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
-	"regexp"
-	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -22,78 +19,11 @@ import (
 // MaxFileBytes is the size of the largest file that is read.
 const MaxFileBytes = 32 << 20
 
-// maxPasted bounds the search for the cause of a syntax error.
-const maxPasted = 16
-
-// Fault is something wrong at a place in a file.
-type Fault struct {
-	File string `json:"file"`
-	// Line is zero where none can be named.
-	Line    int    `json:"line,omitempty"`
-	Message string `json:"message"`
-}
-
-func (f *Fault) Error() string {
-	if f.Line == 0 {
-		return f.File + ": " + f.Message
-	}
-	return fmt.Sprintf("%s:%d: %s", f.File, f.Line, f.Message)
-}
-
-// Document is one object of a file.
-type Document struct {
-	File   string
-	Object map[string]any
-	node   *yaml.Node
-}
-
-// Text is the string at the given keys, or "".
-func (d Document) Text(keys ...string) string {
-	var value any = d.Object
-	for _, key := range keys {
-		object, _ := value.(map[string]any)
-		value = object[key]
-	}
-	text, _ := value.(string)
-	return text
-}
-
-// Faultf places a message at the line of a field such as spec.grants[0].own, or of its nearest parent.
-func (d Document) Faultf(path, format string, args ...any) *Fault {
-	return &Fault{File: d.File, Line: d.Line(path), Message: fmt.Sprintf(format, args...)}
-}
-
-// Line is that of a field, or of its nearest parent that the file has.
-func (d Document) Line(path string) int {
-	line := d.node.Line
-	for node := d.node; path != ""; {
-		var at *yaml.Node
-		if at, node, path = step(node, strings.TrimPrefix(path, ".")); at == nil {
-			break
-		}
-		line = at.Line
-	}
-	return line
-}
-
-// step follows the start of a path. A key may itself hold dots, so the longest one wins.
-func step(node *yaml.Node, path string) (at, value *yaml.Node, rest string) {
-	if inside, after, closed := strings.Cut(path, "]"); node.Kind == yaml.SequenceNode && closed {
-		if i, err := strconv.Atoi(strings.TrimPrefix(inside, "[")); err == nil && 0 <= i && i < len(node.Content) {
-			return node.Content[i], node.Content[i], after
-		}
-	}
-	for i := 0; node.Kind == yaml.MappingNode && i < len(node.Content); i += 2 {
-		key := node.Content[i]
-		for _, spelt := range []string{key.Value, "[" + key.Value + "]"} {
-			after, found := strings.CutPrefix(path, spelt)
-			if found && spelt != "" && (after == "" || after[0] == '.' || after[0] == '[') && (at == nil || len(after) < len(rest)) {
-				at, value, rest = key, node.Content[i+1], after
-			}
-		}
-	}
-	return at, value, rest
-}
+// Both parsers stop at this depth, and say so in these words.
+const (
+	depthExceeded = "exceeded max depth"
+	tooDeep       = "lists and objects are nested more than 10,000 deep, which no resource is: check what wrote the file"
+)
 
 // Read returns the objects of a file, with the items of each List in its place. Its error is a
 // *Fault, which quotes no value, as a file can hold passwords.
@@ -145,58 +75,6 @@ func parse(text []byte) ([]*yaml.Node, *Fault) {
 		}
 	}
 	return nodes, fault
-}
-
-func parseYAML(text []byte) (nodes []*yaml.Node, _ *Fault) {
-	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
-		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return nodes, nil
-		} else if err != nil {
-			return nil, withLikelyCause(syntaxFault(err), text)
-		}
-		nodes = append(nodes, document.Content...)
-	}
-}
-
-var yamlLine = regexp.MustCompile(`line (\d+): (.*)`)
-
-func syntaxFault(err error) *Fault {
-	fault := &Fault{Message: strings.TrimPrefix(err.Error(), "yaml: ")}
-	if match := yamlLine.FindStringSubmatch(fault.Message); match != nil {
-		fault.Line, _ = strconv.Atoi(match[1])
-		fault.Message = match[2]
-	}
-	switch {
-	case strings.Contains(fault.Message, "unknown anchor"):
-		fault.Message = "a value starts with * and names no anchor: put it in quotes"
-	case strings.Contains(fault.Message, "cannot decode"), strings.Contains(fault.Message, "map key"):
-		fault.Message = "a value starts with ! or a key is no plain text: put it in quotes"
-	case strings.Contains(fault.Message, "cannot start any token"):
-		fault.Line = max(fault.Line, 1) // the parser names no line for the first
-		fault.Message += ": indent with spaces and not tabs, and quote a value that starts with @, % or `"
-	}
-	fault.Message = "not valid YAML: " + fault.Message
-	return fault
-}
-
-// pasted are things that come along from a web page or another language, and that the parser only trips over later.
-var pasted = []struct{ pattern, cause string }{
-	{"(?m)^```", "remove the Markdown fence"},
-	{`(?m)^ *//`, "remove the // comment"},
-	{`(?m)(:|^ *-?)\x{a0}`, "replace the no-break space with a plain one"},
-	{`(?m)^ *\t+ *[^\s#]`, "indent with spaces, not tabs"},
-}
-
-func withLikelyCause(fault *Fault, text []byte) *Fault {
-	for _, p := range pasted {
-		for _, at := range regexp.MustCompile(p.pattern).FindAllIndex(text, maxPasted) {
-			if line := lineAt(text, at[0]); fault.Line-2 <= line && line <= fault.Line+2 {
-				return &Fault{Line: line, Message: "not valid YAML or JSON: " + p.cause}
-			}
-		}
-	}
-	return fault
 }
 
 // valueOf goes through kubectl's converter, for which an unquoted "no" is a boolean. That also
@@ -268,6 +146,3 @@ func appendObjects(documents []Document, file string, node *yaml.Node, value any
 	}
 	return documents, nil
 }
-
-// Generated is an object that comes from no file, as a document to validate.
-func Generated(object map[string]any) Document { return Document{Object: object, node: &yaml.Node{}} }

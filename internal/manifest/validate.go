@@ -93,9 +93,10 @@ func (d Document) Admit(ctx context.Context, namespace string, resource any) []*
 	object := runtime.DeepCopyJSON(d.Object)
 	delete(object, "status")
 	faults := d.admitMetadata(object, namespace)
-	for _, path := range pruning.PruneWithOptions(object, r.structural, true, schema.UnknownFieldPathOptions{TrackUnknownFieldPaths: true}) {
-		faults = append(faults, d.Faultf(path, "unknown field %s%s", path, suggestField(r.structural, path)))
-	}
+	unknown := pruning.PruneWithOptions(object, r.structural, true, schema.UnknownFieldPathOptions{TrackUnknownFieldPaths: true})
+	faults = append(faults, listFaults(d, unknown, func(path string) *Fault {
+		return d.Faultf(path, "unknown field %s%s", path, suggestField(r.structural, path))
+	})...)
 	defaulting.PruneNonNullableNullsWithoutDefaults(object, r.structural)
 	defaulting.Default(object, r.structural)
 	errs := append(validation.ValidateCustomResource(nil, object, r.openAPI), listtype.ValidateListSetsAndMaps(nil, r.structural, object)...)
@@ -130,14 +131,26 @@ func (d Document) admitMetadata(object map[string]any, namespace string) (faults
 	if err != nil {
 		return []*Fault{d.Faultf("metadata", "metadata: %s; names, labels and annotations are text, so quote numbers and booleans", strings.TrimPrefix(err.Error(), "json: "))}
 	}
-	for _, err := range unknown {
-		faults = append(faults, d.Faultf("metadata", "metadata: %v", err))
-	}
+	faults = listFaults(d, unknown, func(err error) *Fault { return d.Faultf("metadata", "metadata: %v", err) })
 	return append(faults, d.faultsOf(metavalidation.ValidateObjectMeta(&meta, true, metavalidation.NameIsDNSSubdomain, field.NewPath("metadata")))...)
 }
 
-func (d Document) faultsOf(errs field.ErrorList) (faults []*Fault) {
-	for _, err := range errs {
+// maxListed bounds the faults of one sort in one resource, since finding each one's line takes a
+// pass over its siblings.
+const maxListed = 100
+
+func listFaults[T any](d Document, causes []T, describe func(T) *Fault) (faults []*Fault) {
+	for _, cause := range causes[:min(len(causes), maxListed)] {
+		faults = append(faults, describe(cause))
+	}
+	if more := len(causes) - maxListed; more > 0 {
+		faults = append(faults, d.Faultf("", "the resource that starts here has %d more such faults than are listed", more))
+	}
+	return faults
+}
+
+func (d Document) faultsOf(errs field.ErrorList) []*Fault {
+	return listFaults(d, errs, func(err *field.Error) *Fault {
 		// The detail says what is wrong. The value may be a URL with a password in it.
 		message := cmp.Or(strings.TrimPrefix(err.Detail, err.Field+" in body "), err.Type.String())
 		if given, isText := err.BadValue.(string); isText && err.Type == field.ErrorTypeNotSupported {
@@ -148,9 +161,8 @@ func (d Document) faultsOf(errs field.ErrorList) (faults []*Fault) {
 		if err.Field != "<nil>" && err.Field != "" {
 			message = err.Field + ": " + message
 		}
-		faults = append(faults, d.Faultf(err.Field, "%s", message))
-	}
-	return faults
+		return d.Faultf(err.Field, "%s", message)
+	})
 }
 
 func suggestField(s *schema.Structural, path string) string {
