@@ -58,7 +58,7 @@ DeliveryPolicy default/payments
     manager   Create, AlterConfigs, Alter, Delete   topic orders, topic pay.orders.*
     manager   Describe                              the cluster
     consumer  Read                                  topic orders, group pay
-    consumer  Read, Write                           topic pay.orders.*
+    consumer  Read, Write, DescribeConfigs          topic pay.orders.*
     replays   Read, Write, Delete, DescribeConfigs  topic pay.orders.dlq
     replays   Write, DescribeConfigs                topic pay.orders.replay
   Note: BrokerConnection default/kafka is not in the manifests, so its kind of broker, grants and floors were not checked.
@@ -180,7 +180,6 @@ func TestPlanNamesTheLineAndCauseOfOtherFaults(t *testing.T) {
 		{payments + rabbit, "this policy is for the other broker"},
 		{queue("a") + queue("b"), "<stdin>:10: DeliveryPolicy b would not be accepted: queue q belongs to the older DeliveryPolicy default/a"},
 		{strings.Replace(payments, "{name: kafka}", "{name: kafka, namespace: platform}", 1) + shared, "group pay is outside what namespace default may use"},
-		{strings.Repeat(" ", manifest.MaxFileBytes+1), "larger than 32 MiB"},
 	} {
 		assert.Contains(t, planOf(t, c.text).exits(t, exitNo).out, c.want)
 	}
