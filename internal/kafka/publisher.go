@@ -124,7 +124,7 @@ func (p *Publisher) send(ctx context.Context, call *publish.Call, messages []del
 			call.Fail(i, delivery.Unroutable, errForbidden(messages[i].Topic))
 		case errors.Is(err, kerr.NotEnoughReplicas):
 			p.retire(producer)
-			call.Fail(i, delivery.Refused, fmt.Errorf("topic %q has fewer in-sync replicas than its min.insync.replicas: %w", messages[i].Topic, kerr.NotEnoughReplicas))
+			call.Fail(i, delivery.Refused, errTooFewReplicas(messages[i].Topic))
 		default:
 			p.retire(producer)
 			call.Fail(i, delivery.Unknown, fmt.Errorf("no confirm from Kafka for topic %q: %w", messages[i].Topic, err))

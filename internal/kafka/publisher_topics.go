@@ -8,8 +8,10 @@ import (
 	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/waybill-operator/waybill/internal/publish"
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
@@ -34,9 +36,24 @@ type topicInfo struct {
 	assumed bool
 	// doubted has the topic looked up again.
 	doubted bool
+	// closed holds why a partition takes no writes, out of so many partitions.
+	closed     map[int]error
+	partitions int
+}
+
+// closedTo returns why the partition of m takes no writes, or nil. Sending would
+// find that out too, but only after retries for which other topics would wait.
+func (t topicInfo) closedTo(m *delivery.Message) error {
+	if len(t.closed) == 0 || m.Key == nil && len(t.closed) < t.partitions {
+		return nil
+	}
+	return t.closed[kgo.StickyKeyPartitioner(nil).ForTopic(m.Topic).Partition(&kgo.Record{Key: m.Key}, t.partitions)]
 }
 
 func (t topicInfo) judge(m *delivery.Message) delivery.Result {
+	if err := t.closedTo(m); err != nil {
+		return delivery.Result{Outcome: delivery.Refused, Err: err}
+	}
 	size := batchSize(m)
 	if t.verdict.Err != nil || size <= t.limit {
 		return t.verdict
@@ -61,6 +78,10 @@ func batchSize(m *delivery.Message) int {
 
 func errForbidden(topic string) error {
 	return fmt.Errorf("the Kafka user may not write to topic %q: grant it Write on the topic", topic)
+}
+
+func errTooFewReplicas(topic string) error {
+	return publish.OfDestination(fmt.Errorf("topic %q has fewer in-sync replicas than its min.insync.replicas: %w", topic, kerr.NotEnoughReplicas))
 }
 
 func (p *producer) batchLimit(topic string) int32 {
@@ -89,7 +110,7 @@ func (p *producer) topicsOf(ctx context.Context, messages []delivery.Message, in
 	p.mu.Lock()
 	for topic, size := range largest {
 		switch info, cached := p.topics[topic]; {
-		case cached && !info.doubted && size <= info.limit:
+		case cached && !info.doubted && len(info.closed) == 0 && size <= info.limit:
 			topics[topic] = info
 		case !publishableTopic.MatchString(topic) || topic == "." || topic == "..":
 			topics[topic] = topicInfo{verdict: delivery.Result{Outcome: delivery.Invalid,
@@ -135,6 +156,7 @@ func (p *producer) lookUp(ctx context.Context, names []string, topics map[string
 		return fmt.Errorf("asked about %d topics and was told of %d", len(names), len(found.Topics))
 	}
 	describe := kmsg.NewPtrDescribeConfigsRequest()
+	usable := map[string][]kmsg.MetadataResponseTopicPartition{}
 	for _, topic := range found.Topics {
 		if topic.Topic == nil {
 			return errors.New("the broker's metadata has a topic with no name")
@@ -142,16 +164,16 @@ func (p *producer) lookUp(ctx context.Context, names []string, topics map[string
 		name := *topic.Topic
 		switch err := kerr.ErrorForCode(topic.ErrorCode); {
 		case err == nil:
-			topics[name] = topicInfo{limit: defaultMessageLimit, assumed: true}
+			usable[name] = topic.Partitions
 			describe.Resources = append(describe.Resources, kmsg.DescribeConfigsRequestResource{
-				ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: []string{"max.message.bytes"}})
+				ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: []string{"max.message.bytes", "min.insync.replicas"}})
 		case errors.Is(err, kerr.UnknownTopicOrPartition):
 			topics[name] = topicInfo{verdict: delivery.Result{Outcome: delivery.Unroutable,
 				Err: fmt.Errorf("topic %q does not exist: create it, for example with a DeliveryPolicy", name)}}
 		case errors.Is(err, kerr.TopicAuthorizationFailed):
 			topics[name] = topicInfo{verdict: delivery.Result{Outcome: delivery.Unroutable, Err: errForbidden(name)}}
 		default:
-			topics[name] = topicInfo{verdict: delivery.Result{Outcome: delivery.Refused, Err: fmt.Errorf("topic %q: %w", name, err)}}
+			topics[name] = topicInfo{verdict: delivery.Result{Outcome: delivery.Refused, Err: publish.OfDestination(fmt.Errorf("topic %q: %w", name, err))}}
 		}
 	}
 	if len(describe.Resources) == 0 {
@@ -161,15 +183,39 @@ func (p *producer) lookUp(ctx context.Context, names []string, topics map[string
 	if err != nil {
 		return err
 	}
+	configs := map[string][]kmsg.DescribeConfigsResponseResourceConfig{}
 	for _, resource := range described.Resources {
-		for _, config := range resource.Configs {
-			if config.Name != "max.message.bytes" || config.Value == nil {
-				continue
-			}
-			if limit, err := strconv.Atoi(*config.Value); err == nil {
-				topics[resource.ResourceName] = topicInfo{limit: min(limit, maxBatchLimit)}
-			}
-		}
+		configs[resource.ResourceName] = resource.Configs
+	}
+	for name, partitions := range usable {
+		topics[name] = describedTopic(name, partitions, configs[name])
 	}
 	return nil
+}
+
+// describedTopic has no configs if the user may not read them.
+func describedTopic(name string, partitions []kmsg.MetadataResponseTopicPartition, configs []kmsg.DescribeConfigsResponseResourceConfig) topicInfo {
+	info, minInSync := topicInfo{limit: defaultMessageLimit, assumed: true, closed: map[int]error{}, partitions: len(partitions)}, 1
+	for _, config := range configs {
+		if config.Value == nil {
+			continue
+		}
+		switch value, err := strconv.Atoi(*config.Value); {
+		case err != nil:
+		case config.Name == "max.message.bytes":
+			info.limit, info.assumed = min(value, maxBatchLimit), false
+		case config.Name == "min.insync.replicas":
+			minInSync = value
+		}
+	}
+	for _, partition := range partitions {
+		switch n := int(partition.Partition); {
+		case partition.Leader < 0:
+			info.closed[n] = publish.OfDestination(fmt.Errorf("partition %d of topic %q has no leader: %w", n, name, kerr.LeaderNotAvailable))
+		// Kafka caps the minimum at the number of replicas.
+		case len(partition.ISR) < min(minInSync, len(partition.Replicas)):
+			info.closed[n] = errTooFewReplicas(name)
+		}
+	}
+	return info
 }

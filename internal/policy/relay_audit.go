@@ -56,7 +56,7 @@ func publishFinding(state v1alpha1.State, reason, summary, remedy string) Findin
 func problemFinding(p *relayspec.Problem) Finding {
 	state := Unknown
 	switch p.Reason {
-	case relayspec.ReasonBrokerUnavailable, relayspec.ReasonBrokerRefused:
+	case relayspec.ReasonBrokerUnavailable, relayspec.ReasonBrokerRefused, relayspec.ReasonParkedTableFull:
 		state = AtRisk // the rows are safe in the database
 	case relayspec.ReasonTableUnsafe, relayspec.ReasonSlotGap, relayspec.ReasonPublicationUnusable:
 		state = Broken
@@ -143,6 +143,7 @@ func parkedFindings(parked relayspec.Parked) []Finding {
 var parkedRemedies = map[relayspec.ParkReason]string{
 	relayspec.ParkInvalid:    "mend the row, or raise the limit that it breaks",
 	relayspec.ParkNoRoute:    "apply a DeliveryPolicy for that destination",
+	relayspec.ParkRefused:    "mend that destination on the broker, and they leave by themselves",
 	relayspec.ParkNotAllowed: "ask the connection's owner to add the topic to sharing.grants",
 	relayspec.ParkRouteHeld:  "mend the DeliveryPolicy on that route which is not yet Programmed",
 }

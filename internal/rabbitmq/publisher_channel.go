@@ -136,7 +136,8 @@ func (f *flight) collect(ctx context.Context) error {
 		case f.IsClosed(): // the library reports a close as a nack
 			return amqp.ErrClosed
 		default:
-			f.call.Fail(i, delivery.Refused, fmt.Errorf("RabbitMQ refused (nack) a message for routing key %q: a queue is full or has no leader", message.routed.routingKey))
+			f.call.Fail(i, delivery.Refused, publish.OfDestination(
+				fmt.Errorf("RabbitMQ refused (nack) a message for routing key %q: a queue is full or has no leader", message.routed.routingKey)))
 		}
 		f.sent = f.sent[1:]
 		f.finish(message.place)

@@ -218,10 +218,13 @@ func (m *memoryBroker) Publish(ctx context.Context, messages []delivery.Message)
 			if stored {
 				m.add(messages[i].Topic, cloneMessage(messages[i]))
 			}
-			if outcome == delivery.Confirmed {
+			switch cause := errors.New("so the test has it"); outcome {
+			case delivery.Confirmed:
 				call.Confirm(i)
-			} else {
-				call.Fail(i, outcome, errors.New("so the test has it"))
+			case delivery.Refused:
+				call.Fail(i, outcome, publish.OfDestination(cause))
+			default:
+				call.Fail(i, outcome, cause)
 			}
 		}
 	})

@@ -30,6 +30,7 @@ import (
 var quickTiming = timing{
 	lease: 6 * time.Second, watch: 20 * time.Millisecond, publish: time.Minute, maxBackoff: 200 * time.Millisecond,
 	grace: 5 * time.Second, observe: 100 * time.Millisecond, vacuumPatience: time.Minute,
+	refusalPatience: time.Minute, maxRest: 200 * time.Millisecond,
 }
 
 // rig is a database, a broker and the config of a relay between them.

@@ -75,6 +75,12 @@ func (s *Session) inspect(ctx context.Context) (*Table, error) {
 	if err := s.checkSequence(ctx, t); err != nil {
 		return nil, err
 	}
+	// The bits of tgtype are those of DELETE and UPDATE.
+	err = s.DB.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_rewrite WHERE ev_class = $1) OR EXISTS (SELECT FROM pg_trigger WHERE NOT tgisinternal AND tgtype & 24 <> 0
+		AND tgrelid = ANY ($1::oid || ARRAY(SELECT relid::oid FROM pg_partition_tree($1::oid))))`, t.OID).Scan(&t.meddled)
+	if err != nil {
+		return nil, fmt.Errorf("list the triggers of %s: %w", t.SQL(), err)
+	}
 	return t, s.checkIndex(ctx, t)
 }
 

@@ -18,6 +18,8 @@ func (d *dispatcher) message(config *relayspec.Config, row *Row, m *delivery.Mes
 	switch {
 	case row.unread || len(row.Payload) > maxPayload:
 		return fmt.Errorf("the payload is too large: the relay sends at most %d MiB", maxPayload>>20)
+	case len(row.Headers) > maxHeaderBytes:
+		return fmt.Errorf("the headers take %d bytes as JSON, and the relay sends at most %d MiB: move the data to the payload", len(row.Headers), maxHeaderBytes>>20)
 	case row.ID == "":
 		return errors.New("the id is NULL or empty")
 	case row.Topic == "":
@@ -26,6 +28,9 @@ func (d *dispatcher) message(config *relayspec.Config, row *Row, m *delivery.Mes
 	headers, err := appendJSONHeaders(slices.Clone(row.ColumnHeaders), row.Headers)
 	if err != nil {
 		return err
+	}
+	if len(headers) > maxHeaders {
+		return fmt.Errorf("there are %d headers, and the relay sends at most %d: move the data to the payload", len(headers), maxHeaders)
 	}
 	// Time stays zero: Kafka's retention would count from an old row's timestamp.
 	*m = delivery.Message{ID: row.ID, Topic: row.Topic, Key: row.Key, Payload: row.Payload, Headers: headers}

@@ -37,6 +37,7 @@ func TestNoScriptOfFaultsLosesARowOrReordersAKey(t *testing.T) {
 	r, broker := memoryRig(t)
 	r.withOutbox().config.RetryParked = relayspec.Duration(2 * time.Millisecond)
 	r.timing.maxBackoff, r.timing.observe = time.Millisecond, time.Hour
+	r.timing.refusalPatience, r.timing.maxRest = 0, time.Millisecond
 
 	var mu sync.Mutex
 	scripts := map[string][]answer{}

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/waybill-operator/waybill/internal/relayspec"
 )
 
 // parkedTable stores the rows that cannot be sent, and those that must follow
@@ -22,6 +24,8 @@ type parkedTable struct {
 	maybe laneFilter
 	// occupied is false only if the table is empty.
 	occupied bool
+	// atMost is no less than the number of rows. They are counted again only when it nears the limit.
+	atMost int64
 }
 
 type laneFilter [1 << 14]uint64
@@ -41,17 +45,47 @@ func (f *laneFilter) has(l lane) bool {
 	return *word&mask != 0
 }
 
-func openParked(ctx context.Context, s *Session) (*parkedTable, error) {
+// openParked calls found with each topic that has parked rows, and their reason.
+func openParked(ctx context.Context, s *Session, found func(topic string, reason relayspec.ParkReason)) (*parkedTable, error) {
 	p := &parkedTable{Session: s, name: s.Table.parkedSQL()}
 	_, err := s.run(ctx, query{sql: "SELECT coalesce(lane, 0) FROM (SELECT DISTINCT lane FROM " + p.name + " ORDER BY lane) lanes", each: func(values [][]byte) error {
 		p.occupied = true
 		p.maybe.add(int8Of(values[0]))
 		return nil
 	}})
+	if err == nil && p.occupied {
+		_, err = s.run(ctx, query{sql: "SELECT left(topic, 256), reason, count(*) FROM " + p.name + " GROUP BY 1, 2", each: func(values [][]byte) error {
+			found(string(values[0]), relayspec.ParkReason(values[1]))
+			p.atMost += int8Of(values[2])
+			return nil
+		}})
+	}
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", p.name, err)
 	}
 	return p, nil
+}
+
+// hasRoom reports whether so many more rows may be parked. An empty table takes any batch.
+func (p *parkedTable) hasRoom(ctx context.Context, rows int) (bool, error) {
+	fits := func() bool { return p.atMost == 0 || p.atMost+int64(rows) <= p.Config.MaxParkedRows }
+	if fits() {
+		return true, nil
+	}
+	_, err := p.run(ctx, query{sql: "SELECT count(*) FROM " + p.name, each: func(values [][]byte) error {
+		p.atMost = int8Of(values[0])
+		return nil
+	}})
+	if err != nil {
+		return false, fmt.Errorf("count the rows of %s: %w", p.name, err)
+	}
+	return fits(), nil
+}
+
+func (p *parkedTable) full() *relayspec.Problem {
+	return &relayspec.Problem{Reason: relayspec.ReasonParkedTableFull,
+		Message: fmt.Sprintf("more rows must be parked, and %s has no room for them within its limit of %d", p.name, p.Config.MaxParkedRows),
+		Remedy:  "Mend what keeps the rows parked, discard them, or raise maxParkedRows. All later rows wait in the outbox until then."}
 }
 
 // firstOf returns the seq of the first parked row of each lane that has one.
@@ -93,9 +127,6 @@ func (p *parkedTable) holdBack(ctx context.Context, s *shipment) error {
 // park stores the rows that were turned away, in order. A row that is read again
 // after a crash is stored once.
 func (p *parkedTable) park(ctx context.Context, s *shipment) error {
-	if len(s.turnedAway) == 0 {
-		return nil
-	}
 	var (
 		positions, lanes              []int64
 		ids, topics, reasons, details []string
@@ -111,7 +142,7 @@ func (p *parkedTable) park(ctx context.Context, s *shipment) error {
 		reasons, details, fingerprints = append(reasons, string(why.reason)), append(details, why.storedDetail()), append(fingerprints, fingerprint(row))
 		p.maybe.add(s.lanes[i])
 	}
-	p.occupied = true
+	p.occupied, p.atMost = true, p.atMost+int64(len(ids))
 
 	payload, source := "r.payload", ""
 	if slices.Contains(unread, true) {

@@ -193,3 +193,77 @@ func TestTenantsRowsStayInsideItsGrant(t *testing.T) {
 	r.save()
 	r.awaitMessages("payments.refunds", 1)
 }
+
+func TestRowsWithNoRouteWaitForAConfigThatKnowsTheBinding(t *testing.T) {
+	t.Parallel()
+	broker := onVHost(t, testenv.RabbitMQ(t))
+	r := newRig(t, testenv.Postgres(t), broker).withOutbox()
+	r.config.Routes = &relayspec.Routes{Bound: []string{"user.*"}}
+	r.insertMany("order.placed", 5, 1, 20)
+	r.insert(broker.route("user.created"), "k", 1)
+	relay := r.start()
+	r.awaitCount("outbox", 0)
+
+	// The first of two new policies is bound, and the hold for the second has not arrived.
+	broker.bind("inventory", "order.placed", nil)
+	for n := range 2 {
+		r.insert("order.placed", "", 21+n)
+		// A row that is mended leaves only by a pass, which has then been over the earlier ones.
+		r.db.Exec(t, `INSERT INTO outbox (topic, headers, payload) VALUES ('user.created', '[]', '{}')`)
+		r.awaitCount("outbox", 0)
+		r.db.Exec(t, "UPDATE outbox_parked SET headers = NULL WHERE reason = 'Invalid'")
+		r.awaitMessages("user.created", 2+n)
+		relay.stop()
+		relay = r.start()
+	}
+
+	broker.bind("billing", "order.#", nil)
+	r.config.Routes = &relayspec.Routes{Bound: []string{"order.#", "order.placed", "user.*"}}
+	r.save()
+	r.awaitCount("outbox_parked", 0)
+	for _, queue := range []string{"inventory", "billing"} {
+		broker.collect(queue)
+		requireKeyOrder(t, r.awaitMessages(queue, 22))
+	}
+}
+
+func TestFullParkedTableStopsTheRelayAndLosesNothing(t *testing.T) {
+	t.Parallel()
+	r, _ := memoryRig(t)
+	r.withOutbox().config.MaxParkedRows = 10
+	r.config.Routes = &relayspec.Routes{Held: []string{"orders"}}
+	r.insertMany("orders", 3, 1, 10)
+	relay := r.start()
+	r.awaitCount("outbox", 0)
+	r.insert("users", "a", 1)
+	r.awaitMessages("users", 1) // a table that is full stops nothing until a row needs it
+
+	r.insert("orders", "k1", 11)
+	assert.Contains(t, relay.awaitProblem(relayspec.ReasonParkedTableFull).Message, "limit of 10")
+	relay.stop()
+	relay = r.start()
+	relay.awaitProblem(relayspec.ReasonParkedTableFull)
+	r.insert("users", "a", 2)
+	assert.Equal(t, []int{10, 2}, []int{r.count("outbox_parked"), r.count("outbox")})
+
+	r.config.Routes = nil
+	r.save()
+	requireKeyOrder(t, r.awaitMessages("orders", 11))
+	r.awaitMessages("users", 2)
+	relay.awaitRole(relayspec.RoleActive)
+}
+
+func TestHeadersAtTheirLimitsAreSentAndPastThemAreParkedWhole(t *testing.T) {
+	t.Parallel()
+	r, _ := memoryRig(t)
+	r.withOutbox()
+	for _, past := range []int{0, 1} {
+		r.db.Exec(t, `INSERT INTO outbox (topic, headers) VALUES ('orders', jsonb_build_object('h', repeat('x', $1)))`, maxHeaderBytes-len(`{"h": ""}`)+past)
+		r.db.Exec(t, `INSERT INTO outbox (topic, headers) SELECT 'orders', jsonb_object_agg(n, n) FROM generate_series(1, $1::int) n`, maxHeaders+past)
+	}
+	digests := r.texts("SELECT md5(headers::text) FROM outbox WHERE seq > 2 ORDER BY seq")
+	r.start()
+	assert.Len(t, r.awaitMessages("orders", 2)[1].Headers, maxHeaders)
+	r.awaitCount("outbox", 0)
+	assert.Equal(t, digests, r.texts("SELECT md5(headers) FROM outbox_parked WHERE detail ~ 'at most (1 MiB|4096):' ORDER BY seq"))
+}

@@ -199,7 +199,7 @@ func (p *poller) Settle(ctx context.Context, receipts []any) error {
 	if err != nil {
 		return err
 	}
-	if settled < int64(len(seqs)) {
+	if settled < int64(len(seqs)) || t.meddled {
 		if err := p.checkSettled(ctx, listed, seqs, ids); err != nil {
 			return err
 		}

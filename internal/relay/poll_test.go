@@ -122,13 +122,31 @@ func TestRowThatTakesASentRowsNumberIsNotSettledInItsPlace(t *testing.T) {
 	assert.Equal(t, []int{1, 2}, numbersOf(t, r.awaitMessages("orders", 2)))
 }
 
-func TestTriggerThatKeepsSentRowsIsReported(t *testing.T) {
+func TestTriggerThatKeepsSentRowsIsReportedAndTheyAreNotSentAgain(t *testing.T) {
 	t.Parallel()
-	r, _ := memoryRig(t)
-	r.withOutbox().db.Exec(t, `CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
-		CREATE TRIGGER keep BEFORE DELETE ON outbox FOR EACH ROW EXECUTE FUNCTION keep()`)
-	r.insert("orders", "a", 1)
-	assert.Contains(t, r.start().awaitProblem(relayspec.ReasonTableUnsafe).Remedy, "trigger")
+	for name, c := range map[string]struct{ when, body, mark string }{
+		"the delete is suppressed": {"BEFORE DELETE", "RETURN NULL", ""},
+		"the mark is reset":        {"BEFORE UPDATE", "NEW.sent = NULL; RETURN NEW", "sent"},
+		"the mark is reset, later": {"AFTER UPDATE", "UPDATE outbox SET sent = NULL WHERE sent IS NOT NULL; RETURN NULL", "sent"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, broker := memoryRig(t)
+			r.withOutbox().db.Exec(t, `ALTER TABLE outbox ADD sent timestamptz; CREATE SEQUENCE firings;
+				CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM nextval('firings'); `+c.body+`; END $$;
+				CREATE TRIGGER keep `+c.when+` ON outbox FOR EACH ROW EXECUTE FUNCTION keep()`)
+			r.config.Postgres.Completion.Column = c.mark
+			r.insert("orders", "a", 1)
+			relay := r.start()
+			r.awaitCount("firings WHERE last_value >= 6", 1)
+			require.Len(t, broker.received("orders"), 1)
+			assert.Contains(t, relay.awaitProblem(relayspec.ReasonTableUnsafe).Remedy, "trigger")
+
+			r.db.Exec(t, "DROP TRIGGER keep ON outbox")
+			r.awaitCount("outbox WHERE sent IS NULL", 0)
+			relay.awaitRole(relayspec.RoleActive)
+		})
+	}
 }
 
 // The model has transactions that draw numbers and commit in any order, and a

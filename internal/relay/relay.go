@@ -25,12 +25,16 @@ import (
 type timing struct {
 	// lease is how long a silent holder keeps the lease.
 	lease time.Duration
-	// watch is how often the config file, and by a standby the lease, is read.
+	// watch is how often the config file, and by a standby the lease, is read. It is also
+	// the first pause after a refusal.
 	watch time.Duration
 	// publish bounds one attempt at the broker.
 	publish time.Duration
 	// maxBackoff is the longest pause between attempts at anything.
 	maxBackoff time.Duration
+	// refusalPatience is how long a destination that refuses may hold up the
+	// others, and maxRest the longest pause between attempts at it.
+	refusalPatience, maxRest time.Duration
 	// grace is how long a stop waits for the batch that is at the broker.
 	grace time.Duration
 	// observe is how often the facts are read.
@@ -42,6 +46,7 @@ type timing struct {
 var defaultTiming = timing{
 	lease: 6 * time.Second, watch: 250 * time.Millisecond, publish: 15 * time.Second, maxBackoff: 3 * time.Second,
 	grace: 5 * time.Second, observe: 3 * time.Second, vacuumPatience: time.Minute,
+	refusalPatience: 3 * time.Second, maxRest: 30 * time.Second,
 }
 
 // Relay is one replica.

@@ -19,6 +19,9 @@ const (
 	batchBytes = 2 << 20
 	// maxPayload is the largest payload that is sent: RabbitMQ's default limit.
 	maxPayload = 16 << 20
+	// maxHeaderBytes and maxHeaders bound a row's headers, the first as JSON text.
+	maxHeaderBytes = 1 << 20
+	maxHeaders     = 4096
 )
 
 // Row is an outbox row with its columns mapped, but not yet encoded. It is what
@@ -59,7 +62,8 @@ type Source interface {
 	Read(ctx context.Context) (Batch, error)
 	// Settle is given receipts in the order of reading, once every row of their
 	// batches is confirmed or durably parked. It runs beside Read, and during a
-	// graceful stop also after Read's context has ended.
+	// graceful stop also after Read's context has ended. After a Problem it is
+	// called again with the same receipts, and the session goes on.
 	Settle(ctx context.Context, receipts []any) error
 	// Close follows the last Read and Settle.
 	Close()

@@ -16,6 +16,9 @@ type problemKind int
 
 const (
 	sessionProblem problemKind = iota
+	// These three end with the engine.
+	settleProblem
+	parkingProblem
 	brokerProblem
 	configProblem
 	problemKinds
@@ -54,7 +57,7 @@ func (s *state) restart() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.status = relayspec.Status{Version: relayspec.Version, Owner: s.status.Owner, Role: relayspec.RoleStarting, Topics: s.status.Topics}
-	s.problems[sessionProblem], s.problems[brokerProblem] = nil, nil
+	clear(s.problems[:configProblem])
 }
 
 func (s *state) configure(config *relayspec.Config) {
@@ -83,7 +86,7 @@ func (s *state) assume(role relayspec.Role, epoch int64, claimedBy string) {
 		s.problems[sessionProblem] = nil
 	}
 	s.status.Role, s.status.Epoch, s.status.ClaimedBy, s.status.Facts, s.status.Task = role, epoch, claimedBy, nil, nil
-	s.problems[brokerProblem] = nil
+	clear(s.problems[settleProblem:configProblem])
 }
 
 // report sets or clears a problem, and logs only a change.

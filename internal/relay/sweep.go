@@ -24,6 +24,10 @@ type sweep struct {
 	shut map[string]relayspec.ParkReason
 	// left says that this pass has left a row behind.
 	left bool
+	// began is when the last pass did, and ended when one last reached the end.
+	began, ended time.Time
+	// next is when another pass is due, and zero during one.
+	next time.Time
 }
 
 // parkedEntry is what is known of a parked row before its content is read.
@@ -45,13 +49,26 @@ func newSweep(table *parkedTable, dispatcher *dispatcher) *sweep {
 
 func (s *sweep) rewind() {
 	s.cursor, s.shut, s.left = math.MinInt64, map[string]relayspec.ParkReason{}, false
+	s.next = time.Time{}
 }
 
 // step does a little of the pass, and says when to do more.
 func (s *sweep) step(ctx, intake context.Context) (time.Duration, error) {
 	interval := time.Duration(s.dispatcher.config().RetryParked)
-	if !s.occupied {
-		return interval, nil
+	idle, now := min(interval, s.dispatcher.timing.watch), time.Now()
+	switch {
+	case !s.occupied:
+		s.ended, s.next = now, now.Add(interval)
+		return idle, nil
+	// A destination that takes rows only now and then must not wait for the
+	// end of a long pass each time. Some passes do reach it, for the other rows.
+	case s.dispatcher.refusals.restEnded(s.began, now) && (!s.next.IsZero() || now.Sub(s.ended) < 10*interval):
+		s.rewind()
+	case now.Before(s.next):
+		return idle, nil
+	}
+	if s.cursor == math.MinInt64 {
+		s.began, s.next = now, time.Time{}
 	}
 	// Several pages to a turn, so that a busy key's queue shrinks faster than it grows.
 	for range 4 {
@@ -65,7 +82,8 @@ func (s *sweep) step(ctx, intake context.Context) (time.Duration, error) {
 				s.occupied, s.maybe = false, laneFilter{}
 			}
 			s.rewind()
-			return interval, nil
+			s.ended, s.next = began, began.Add(interval)
+			return idle, nil
 		}
 		outcome, err := s.sendPage(ctx, intake, entries, func(parkedEntry) bool { return true })
 		if err != nil {
@@ -113,12 +131,17 @@ func (s *sweep) choose(ctx context.Context, entries []parkedEntry, wanted func(p
 		return nil, err
 	}
 	chosen, skipped := map[int64]parkedEntry{}, map[lane]bool{}
+	routes, unbound := s.dispatcher.config().Routes, map[string]bool{}
 	var size int64
 	for start, i := s.cursor, 0; i < len(entries) && size < batchBytes; i++ {
 		entry := entries[i]
 		s.cursor = entry.seq
 		head, ordered := first[entry.lane]
-		if ordered && (head <= start || skipped[entry.lane]) || s.shut[entry.topic] == entry.reason || !wanted(entry) {
+		if _, known := unbound[entry.topic]; !known {
+			unbound[entry.topic] = !routes.Binds(entry.topic) && !routes.Holds(entry.topic)
+		}
+		waits := s.shut[entry.topic] == entry.reason || entry.reason == relayspec.ParkNoRoute && unbound[entry.topic]
+		if ordered && (head <= start || skipped[entry.lane]) || waits || !wanted(entry) {
 			skipped[entry.lane], s.left = true, true
 			continue
 		}
@@ -146,9 +169,12 @@ func (s *sweep) sendPage(ctx, intake context.Context, entries []parkedEntry, wan
 		return outcome, fmt.Errorf("read %s: %w", s.name, err)
 	}
 	shipment := newShipment(rows)
+	shipment.parked = true
 	for i, row := range rows {
+		entry := chosen[row.Position]
 		// A row whose topic or key was mended keeps its place in line.
-		shipment.lanes[i] = chosen[row.Position].lane
+		shipment.lanes[i] = entry.lane
+		s.dispatcher.remember(row.Topic, entry.reason)
 	}
 	if err := s.dispatcher.dispatch(ctx, intake, shipment); err != nil {
 		return outcome, err

@@ -39,6 +39,8 @@ type Table struct {
 	completion relayspec.Completion
 	// sequence is the OID of the sequence that fills Order.
 	sequence uint32
+	// meddled says that a trigger or rule has a say in an update or delete, and so may undo one that counted.
+	meddled bool
 	// The places in Columns of the parts of a row; -1 for none.
 	id, key, payload, headers int
 	topic                     []topicPart

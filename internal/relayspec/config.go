@@ -30,9 +30,11 @@ type Config struct {
 	Routes *Routes `json:"routes,omitempty"`
 	// Task is an action on the parked rows, carried out once.
 	Task *Task `json:"task,omitempty"`
-	// RetryParked is how often parked rows are tried again. The default is 5s,
-	// or 30s on RabbitMQ with Routes, where a new revision is the usual signal.
+	// RetryParked is how often parked rows are tried again. The default is 5s.
 	RetryParked Duration `json:"retryParked,omitempty"`
+	// MaxParkedRows bounds the parked table. A row that finds it full stays in
+	// the outbox, and so do all later ones. The default is 1,000,000.
+	MaxParkedRows int64 `json:"maxParkedRows,omitempty"`
 }
 
 // Mode is how rows are read.

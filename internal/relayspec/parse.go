@@ -68,14 +68,11 @@ func (c Config) WithDefaults() Config {
 		c.Kafka.ValueEncoding = cmp.Or(c.Kafka.ValueEncoding, EncodingString)
 		c.Kafka.Compression = cmp.Or(c.Kafka.Compression, "None")
 	}
-	retry := 5 * time.Second
 	if c.Connection.RabbitMQ != nil {
 		c.RabbitMQ.ExchangeType = cmp.Or(c.RabbitMQ.ExchangeType, "topic")
-		if c.Routes != nil {
-			retry = 30 * time.Second
-		}
 	}
-	c.RetryParked = cmp.Or(c.RetryParked, Duration(retry))
+	c.RetryParked = cmp.Or(c.RetryParked, Duration(5*time.Second))
+	c.MaxParkedRows = cmp.Or(c.MaxParkedRows, 1_000_000)
 	return c
 }
 
@@ -92,6 +89,7 @@ func (c Config) Validate() error {
 	var v faults
 	v.require(c.Owner != "", "owner is required: a name that this relay's replicas share and no other relay has")
 	v.require(c.RetryParked > 0, "retryParked must be positive")
+	v.require(c.MaxParkedRows > 0, "maxParkedRows must be positive")
 	c.Postgres.validate(&v)
 	if task := c.Task; task != nil {
 		v.require(task.ID != "", "task.id is required, so that the task is done only once")

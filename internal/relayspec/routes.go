@@ -25,18 +25,30 @@ type Routes struct {
 	// them. An entry is a Kafka topic, or a RabbitMQ binding key in which *
 	// stands for one word and # for any number.
 	Held []string `json:"held,omitempty"`
+	// Bound lists the binding keys that the exchange is known to have. Once a
+	// routing key has had no route, its rows are parked without being tried until
+	// it matches one of these. Since Held was read no earlier than Bound, they
+	// cannot reach a binding whose hold is still on its way. Nil has them tried.
+	Bound []string `json:"bound,omitzero"`
 	// Revision is any text that changes when the Programmed policies do. A
 	// change to it or to Held has parked rows tried again at once.
 	Revision string `json:"revision,omitempty"`
 }
 
 // Holds reports whether rows for topic must wait.
-func (r *Routes) Holds(topic string) bool {
-	if r == nil || len(r.Held) == 0 {
+func (r *Routes) Holds(topic string) bool { return r != nil && matchesAny(r.Held, topic) }
+
+// Binds reports whether rows for a topic that had no route may be tried again.
+func (r *Routes) Binds(topic string) bool {
+	return r == nil || r.Bound == nil || matchesAny(r.Bound, topic)
+}
+
+func matchesAny(keys []string, topic string) bool {
+	if len(keys) == 0 {
 		return false
 	}
 	words := splitWords(topic)
-	return slices.ContainsFunc(r.Held, func(key string) bool { return matchWords(splitWords(key), words) })
+	return slices.ContainsFunc(keys, func(key string) bool { return matchWords(splitWords(key), words) })
 }
 
 // splitWords follows RabbitMQ, for which the empty key has no words.

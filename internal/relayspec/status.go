@@ -92,6 +92,7 @@ const (
 	ReasonConflicted          = "Conflicted"
 	ReasonBrokerUnavailable   = "BrokerUnavailable"
 	ReasonBrokerRefused       = "BrokerRefused"
+	ReasonParkedTableFull     = "ParkedTableFull"
 	// The reasons of WAL mode. With ReasonSlotGap, rows may have been missed.
 	ReasonWALUnavailable      = "WALUnavailable"
 	ReasonSlotUnusable        = "SlotUnusable"
@@ -150,6 +151,8 @@ const (
 	ParkNotAllowed ParkReason = "NotAllowed"
 	// ParkRouteHeld is a row on a route in Routes.Held.
 	ParkRouteHeld ParkReason = "RouteHeld"
+	// ParkRefused is a row for a destination that the broker refuses while it answers.
+	ParkRefused ParkReason = "Refused"
 	// ParkQueued is a row behind a parked one of its key and topic.
 	ParkQueued ParkReason = "Queued"
 )
