@@ -80,6 +80,7 @@ func dialThrough(ctx context.Context, c *delivery.RabbitMQConnection, name strin
 	config := amqp.Config{
 		Vhost:      endpoint.VHost,
 		Heartbeat:  heartbeat,
+		FrameSize:  amqp.FrameSizeUnlimited,
 		SASL:       []amqp.Authentication{&amqp.PlainAuth{Username: endpoint.Username, Password: endpoint.Password}},
 		Properties: amqp.NewConnectionProperties(),
 	}
@@ -108,7 +109,8 @@ func dialThrough(ctx context.Context, c *delivery.RabbitMQConnection, name strin
 	socket := &brokerSocket{Conn: opened}
 	// The AMQP handshake takes no context, so closing the socket is what interrupts it.
 	keepSocket := context.AfterFunc(ctx, func() { _ = socket.Close() })
-	config.Dial = func(string, string) (net.Conn, error) { return wrap(socket), nil }
+	lenient := &lenientSocket{Conn: socket}
+	config.Dial = func(string, string) (net.Conn, error) { return wrap(lenient), nil }
 	conn, err := amqp.DialConfig("amqp://"+address, config)
 	if !keepSocket() {
 		err = ctx.Err()
@@ -118,6 +120,7 @@ func dialThrough(ctx context.Context, c *delivery.RabbitMQConnection, name strin
 	if err != nil {
 		return nil, explainDial(err, endpoint)
 	}
+	conn.Config.FrameSize = int(lenient.frameSize)
 	return conn, nil
 }
 

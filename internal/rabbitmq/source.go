@@ -13,9 +13,6 @@ import (
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
-// deathsSize is more than the headers that the ladder adds to a message, in bytes.
-const deathsSize = 32 << 10
-
 // Source is the [source.Source] for RabbitMQ. Dead letters leave on a
 // connection of their own, since a broker alarm blocks the acks of any that publishes.
 type Source struct {
@@ -102,9 +99,6 @@ func (s *Source) Commit(ctx context.Context, deliveries ...*source.Delivery) err
 func (s *Source) Forward(ctx context.Context, d *source.Delivery, letter delivery.Letter) error {
 	receipt := receiptOf(d)
 	if letter.Reason == delivery.ReasonRetry {
-		if fieldSize(receipt.original.Headers)+deathsSize > receipt.subscription.conn.Config.FrameSize {
-			return errors.New("the headers nearly fill a frame, and what the broker adds would make the message unreadable")
-		}
 		return receipt.subscription.reject(ctx, d)
 	}
 	var result delivery.Result

@@ -142,3 +142,25 @@ func TestRabbitMQFollowsAPasswordRotationWithOnlyTheDocumentedRights(t *testing.
 	assert.NotContains(t, log.String(), "Cannot store")
 	assert.NotContains(t, log.String(), "-secret")
 }
+
+func TestRabbitMQReadsAMessageWhoseHeadersTheBrokerHasGrownPastAFrame(t *testing.T) {
+	t.Parallel()
+	r := newRabbitMQ(t)
+	pad := strings.Repeat("x", 130_900)
+	r.send("orders", amqp.Publishing{MessageId: "full", Headers: amqp.Table{"pad": pad}})
+	testenv.WaitFor(t, "the message to be sent down the ladder", func() bool {
+		raw, found, err := r.channel.Get("q", false)
+		require.NoError(t, err)
+		return found && assert.NoError(t, raw.Reject(false))
+	})
+	var seen sightings
+	var log logBuffer
+	c := r.consume(seen.before(failing("full")), log.capture)
+	testenv.WaitFor(t, "a dead letter", func() bool {
+		require.NotContains(t, log.String(), "Not subscribed")
+		return c.metric("dead_letters_total") > 0
+	})
+	r.finish(c)
+	assert.Equal(t, []int{2, 3}, seen.attemptsOf("full"))
+	assert.True(t, r.awaitDeadLetters(1)[0].Headers.Get("pad") == pad)
+}
