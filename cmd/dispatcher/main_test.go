@@ -16,9 +16,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/waybill-operator/waybill/hack/sandbox"
+	"github.com/waybill-operator/waybill/internal/kafka"
 	"github.com/waybill-operator/waybill/pkg/delivery"
+	"github.com/waybill-operator/waybill/test/bench/report"
 	"github.com/waybill-operator/waybill/test/subscription"
 	"github.com/waybill-operator/waybill/test/testenv"
 )
@@ -109,7 +112,11 @@ type scene struct {
 }
 
 func start(t *testing.T, broker subscription.Broker, settings delivery.Settings, flags ...string) scene {
-	s := scene{Subscription: subscription.New(t, broker, settings), service: &service{addr: testenv.FreeAddr(t)}, listen: testenv.FreeAddr(t)}
+	return startOn(t, subscription.New(t, broker, settings), flags...)
+}
+
+func startOn(t *testing.T, source *subscription.Subscription, flags ...string) scene {
+	s := scene{Subscription: source, service: &service{addr: testenv.FreeAddr(t)}, listen: testenv.FreeAddr(t)}
 	flags = slices.Concat(flags, s.DispatcherFlags(t), []string{"--listen", s.listen, "--target", "http://" + s.service.addr + "/events"})
 	s.dispatcher = testenv.Start(t, nil, testenv.Binary(t, "dispatcher"), flags...)
 	testenv.WaitFor(t, "the dispatcher to be ready", func() bool {
@@ -291,4 +298,37 @@ func TestSIGTERMFinishesWhatIsInFlight(t *testing.T) {
 		require.NoError(t, s.dispatcher.Restart(t.Context()))
 		assert.Equal(t, map[string][]int{"slow": {1}, "next": {1}}, attempts(s.service.await(t, 2, http.StatusOK)))
 	})
+}
+
+func TestLargeRetriesThatWaitOnManyPartitionsStayWithinTheMemoryLimit(t *testing.T) {
+	t.Parallel()
+	const partitions = 64
+	k := testenv.Kafka(t)
+	source := subscription.OnKafka(t, k, subscription.Settings(), 1)
+	// The group reads every topic that is named as a tier is.
+	tier := source.Settings.Kafka.Group + "." + source.Settings.Kafka.Topic + ".retry.1h"
+	_, err := k.Admin.CreateTopic(t.Context(), partitions, 1, map[string]*string{"min.insync.replicas": new("1")}, tier)
+	require.NoError(t, err)
+	k.AwaitTopic(t, tier)
+
+	// Each partition has one batch, in which the delivery of a retry that is due shows that the one that waits was fetched.
+	writer := k.Client(t, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ManualFlushing(), kgo.ProducerBatchMaxBytes(2<<20))
+	written, large := kgo.AbortingFirstErrPromise(writer), make([]byte, 1<<20)
+	for partition := range int32(partitions) {
+		for _, m := range []delivery.Message{{}, {Payload: large, Headers: delivery.Letter{Attempts: 1, DueAt: time.Now().Add(time.Hour)}.Headers()}} {
+			record := kafka.Record(&m)
+			record.Topic, record.Partition = tier, partition
+			writer.Produce(t.Context(), record, written.Promise())
+		}
+	}
+	require.NoError(t, writer.Flush(t.Context()))
+	require.NoError(t, written.Err())
+
+	s := startOn(t, source)
+	s.service.answers(always(http.StatusOK))
+	s.service.listen(t)
+	assert.Len(t, s.service.await(t, partitions, http.StatusOK), partitions)
+	peak, err := report.PeakRSS(s.dispatcher.PID())
+	require.NoError(t, err)
+	assert.Less(t, peak>>20, int64(64), "MiB")
 }

@@ -2,19 +2,18 @@ package kafka
 
 import (
 	"errors"
+	"slices"
 	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 const (
-	// A fetch may take this share of the bytes in flight on the wire, since each
-	// broker has one under way, and all of them together the other once unpacked.
-	fetchShare, unpackedShare = 32, 4
-
 	minFetchBytes, maxFetchBytes = 8 << 10, 32 << 20
 	// usualBrokers is how many fetches are taken to be under way.
 	usualBrokers = 3
+	// maxUnpackedBatch bounds one batch, which a megabyte of zeros would take to gigabytes. It allows zstd's largest usual window.
+	maxUnpackedBatch = 128 << 20
 )
 
 // errFetchBudget leaves a batch for a later fetch.
@@ -25,6 +24,7 @@ var errFetchBudget = errors.New("enough is unpacked for now")
 type fetchBudget struct {
 	kgo.Decompressor
 	wire, unpacked int64
+	largestBatch   int
 
 	// waiting is what has been unpacked and not yet polled.
 	waiting atomic.Int64
@@ -32,12 +32,20 @@ type fetchBudget struct {
 	ratio atomic.Int64
 }
 
-func newFetchBudget(inFlightBytes int) *fetchBudget {
-	return &fetchBudget{
-		Decompressor: kgo.DefaultDecompressor(),
-		wire:         min(max(int64(inFlightBytes)/fetchShare, minFetchBytes), maxFetchBytes),
-		unpacked:     max(int64(inFlightBytes)/unpackedShare, 1),
+// newFetchBudget allows a fetch so many bytes on the wire, and all of them together so many once unpacked.
+func newFetchBudget(dialing []kgo.Opt, wire, unpacked, largestBatch int) (*fetchBudget, error) {
+	// Only a client can make a decompressor that has a bound. This one is never used, and so dials nothing.
+	maker, err := kgo.NewClient(append(slices.Clip(dialing), kgo.MaxDecompressBatchBytes(largestBatch), kgo.DisableClientMetrics())...)
+	if err != nil {
+		return nil, err
 	}
+	defer maker.Close()
+	return &fetchBudget{
+		Decompressor: maker.OptValue(kgo.WithDecompressor).(kgo.Decompressor),
+		wire:         int64(min(max(wire, minFetchBytes), maxFetchBytes)),
+		unpacked:     int64(max(unpacked, 1)),
+		largestBatch: largestBatch,
+	}, nil
 }
 
 func (b *fetchBudget) options() []kgo.Opt {

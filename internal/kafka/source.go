@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -16,6 +17,10 @@ import (
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
+// A fetch may take this share of the bytes in flight on the wire, since each
+// broker has one under way, and all of them together the other once unpacked.
+const fetchShare, unpackedShare = 32, 4
+
 // Source is the [source.Source] for Kafka. One group reads the topic, its retry
 // tiers and its replay topic, committed records only.
 type Source struct {
@@ -26,6 +31,9 @@ type Source struct {
 	self    uint64
 	letters *Publisher
 	ready   atomic.Bool
+	fetches *fetchBudget
+	// firsts belongs to the goroutine that polls.
+	firsts firstRetries
 	// bulky is held to write a record that fits its topic only when compressed.
 	bulky sync.Mutex
 }
@@ -36,6 +44,10 @@ func NewSource(options source.Options) (*Source, error) {
 	clientID := options.ClientID + "/" + delivery.LadderMark(s.kafka.RetryTopics)
 	var err error
 	if s.dialing, err = ClientOptions(options.Connection.Kafka, clientID); err != nil {
+		return nil, err
+	}
+	bytes := options.MaxInFlightBytes
+	if s.fetches, err = newFetchBudget(s.dialing, bytes/fetchShare, bytes/unpackedShare, min(max(bytes, maxUnpackedBatch), math.MaxInt32)); err != nil {
 		return nil, err
 	}
 	if err := kgo.ValidateOpts(newGroupSession(s, nil).options()...); err != nil {
@@ -125,7 +137,7 @@ func (s *Source) Forward(ctx context.Context, d *source.Delivery, letter deliver
 		if len(tiers) == 0 {
 			return errors.New("the settings name no retry topic")
 		}
-		out.Topic = tiers[min(letter.Attempts, len(tiers))-1]
+		out.Topic, letter.Series = tiers[min(letter.Attempts, len(tiers))-1], seriesOf(d)
 	}
 	var err error
 	for _, form := range source.LetterForms(letter) {
@@ -136,7 +148,7 @@ func (s *Source) Forward(ctx context.Context, d *source.Delivery, letter deliver
 		if s.Transactional {
 			err = s.transact(d, []delivery.Message{out})
 		} else if err = s.publish(ctx, receiptOf(d).partition.session.client, out); err == nil {
-			// Until the offset is committed, a crash leaves two copies that each have their attempts.
+			// Until the offset is committed, a crash repeats this attempt.
 			_ = s.Commit(ctx, d)
 		}
 		if !delivery.IsPermanent(err) {
@@ -152,6 +164,9 @@ func (s *Source) Forward(ctx context.Context, d *source.Delivery, letter deliver
 // publish returns a permanent error if the message itself is the trouble.
 func (s *Source) publish(ctx context.Context, compressing *kgo.Client, message delivery.Message) error {
 	result := s.letters.Publish(ctx, []delivery.Message{message})[0]
+	if result.Outcome == delivery.Unknown {
+		return fmt.Errorf("%w: %w", source.ErrUnconfirmed, result.Err)
+	}
 	if result.Outcome != delivery.Invalid {
 		return result.Err
 	}

@@ -32,9 +32,8 @@ const (
 // groupSession is one client's membership of the group. It outlasts rebalances and broker outages.
 type groupSession struct {
 	*Source
-	sink    source.Sink
-	client  *kgo.Client
-	fetches *fetchBudget
+	sink   source.Sink
+	client *kgo.Client
 	// fail ends the session.
 	fail context.CancelCauseFunc
 	// latest has the offsets to start from under StartFrom Latest, if the group had none.
@@ -59,7 +58,6 @@ func newGroupSession(s *Source, sink source.Sink) *groupSession {
 	return &groupSession{
 		Source:     s,
 		sink:       sink,
-		fetches:    newFetchBudget(s.MaxInFlightBytes),
 		committing: make(chan struct{}, 1),
 		kick:       make(chan struct{}, 1),
 		partitions: map[assignment]*claimedPartition{},
@@ -133,6 +131,7 @@ func (g *groupSession) run(ctx context.Context) error {
 	// The client outlives ctx, for the last commit.
 	clientCtx, stopClient := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopClient()
+	g.fetches.waiting.Store(0) // the last session's records went with its client
 	var err error
 	if g.client, err = kgo.NewClient(append(g.options(), kgo.WithContext(clientCtx))...); err != nil {
 		return err

@@ -34,6 +34,8 @@ type claimedPartition struct {
 	unknownEnd int64
 	// early are fetched retries, the first of which is not yet due.
 	early []arrival
+	// refetchAt, unless zero, is when to fetch again the retries that early had no room for.
+	refetchAt time.Time
 
 	// version counts changes, and saved is the version that the broker has.
 	version, saved uint64
@@ -41,11 +43,12 @@ type claimedPartition struct {
 	announced uint64
 }
 
-// arrival is a fetched record. Its delivery is nil if it is a transaction marker.
+// arrival is a fetched record. Its delivery is nil if it is a transaction marker or the copy of a retry.
 type arrival struct {
 	offset, logEnd int64
 	epoch          int32
 	due            time.Time
+	series         string
 	delivery       *source.Delivery
 }
 
@@ -53,6 +56,8 @@ type arrival struct {
 type recordReceipt struct {
 	partition *claimedPartition
 	offset    int64
+	// series is empty unless the record is a retry.
+	series string
 }
 
 func receiptOf(d *source.Delivery) recordReceipt { return d.Receipt.(recordReceipt) }
@@ -121,7 +126,7 @@ func (p *claimedPartition) admit(a arrival) *source.Delivery {
 	}
 	d := a.delivery
 	_, noted := p.notes[a.offset]
-	d.Claim, d.Receipt = p.claim, recordReceipt{p, a.offset}
+	d.Claim, d.Receipt = p.claim, recordReceipt{p, a.offset, a.series}
 	d.Redelivered = inherited || noted || a.offset < p.unknownEnd
 	d.Suspect = p.orphaned && a.offset < p.unknownEnd
 	return d

@@ -194,3 +194,20 @@ func FuzzDecodeCheckpoint(f *testing.F) {
 		require.True(t, len(c.pending) == 0 || c.pending[len(c.pending)-1] < c.next)
 	})
 }
+
+// Members see the copies of a retry in any order, and any number of times.
+func TestNoMemberTakesTheEarliestRetryForACopy(t *testing.T) {
+	place := rapid.Custom(func(t *rapid.T) retryPlace {
+		return retryPlace{assignment{rapid.SampledFrom([]string{"1s", "5s"}).Draw(t, "tier"), rapid.Int32Range(0, 1).Draw(t, "partition")}, rapid.Int64Range(0, 3).Draw(t, "offset")}
+	})
+	rapid.Check(t, func(t *rapid.T) {
+		var firsts firstRetries
+		seen := map[retryName][]retryPlace{}
+		for _, at := range rapid.SliceOf(place).Draw(t, "places") {
+			name := retryName{rapid.SampledFrom([]string{"", "a", "b"}).Draw(t, "series"), rapid.IntRange(1, 2).Draw(t, "attempts")}
+			seen[name] = append(seen[name], at)
+			a := arrival{offset: at.offset, series: name.series, delivery: &source.Delivery{Note: source.Note{Failures: name.attempts}}}
+			require.Equal(t, name.series != "" && at != slices.MinFunc(seen[name], retryPlace.compare), firsts.isCopy(at.assignment, a))
+		}
+	})
+}

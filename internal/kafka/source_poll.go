@@ -29,7 +29,12 @@ func (g *groupSession) pollLoop(ctx context.Context) {
 			g.client.AllowRebalance()
 			g.fetches.polled(g.client, g.sourcePartitions())
 			fetches.EachError(func(topic string, _ int32, err error) {
-				if !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, errFetchBudget) && !g.tierIsGone(topic, err) {
+				switch {
+				case errors.Is(err, kgo.ErrMaxDecompress):
+					// The client says this once.
+					g.Logger.Error("Not reading a partition past a batch that is too large: raise MaxInFlightBytes to its unpacked size, or move the group's offset past it",
+						"limit", g.fetches.largestBatch, "error", err)
+				case !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, errFetchBudget) && !g.tierIsGone(topic, err):
 					complain(err, "topic", topic)
 				}
 			})
@@ -84,17 +89,20 @@ func (g *groupSession) announce(ctx context.Context, offers []*source.Delivery) 
 // admitFetched runs while rebalances are blocked, so every record belongs to a present claim.
 func (g *groupSession) admitFetched(fetches kgo.Fetches) (offers []*source.Delivery) {
 	now := time.Now()
+	var waiting []*claimedPartition
 	fetches.EachPartition(func(fetched kgo.FetchTopicPartition) {
 		if len(fetched.Records) == 0 {
 			return
 		}
+		where := assignment{fetched.Topic, fetched.Partition}
 		arrivals := make([]arrival, len(fetched.Records))
 		for i, r := range fetched.Records {
-			arrivals[i] = readRecord(r, fetched.HighWatermark, g.kafka)
+			if arrivals[i] = readRecord(r, fetched.HighWatermark, g.kafka); g.firsts.isCopy(where, arrivals[i]) {
+				arrivals[i].delivery = nil
+			}
 		}
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		where := assignment{fetched.Topic, fetched.Partition}
 		p := g.partitions[where]
 		switch rewound := p != nil && arrivals[0].offset < p.position; {
 		case p == nil, rewound && p.announced != 0:
@@ -109,40 +117,9 @@ func (g *groupSession) admitFetched(fetches kgo.Fetches) (offers []*source.Deliv
 		}
 		p.early = append(p.early, arrivals...)
 		if offers = p.admitEarly(offers, len(offers)+len(arrivals), now); len(p.early) > 0 {
-			g.client.PauseFetchPartitions(where.asSet())
+			waiting = append(waiting, p)
 		}
 	})
+	g.holdEarly(waiting, now)
 	return offers
 }
-
-// admitDue admits up to limit of the retries that were fetched early, and says when the next is due.
-func (g *groupSession) admitDue(limit int) (offers []*source.Delivery, nextDue time.Time) {
-	now := time.Now()
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for _, p := range g.partitions {
-		if len(p.early) == 0 {
-			continue
-		}
-		if offers = p.admitEarly(offers, limit, now); len(p.early) == 0 {
-			g.client.ResumeFetchPartitions(p.asSet())
-		} else if due := p.early[0].due; nextDue.IsZero() || due.Before(nextDue) {
-			nextDue = due
-		}
-	}
-	return offers, nextDue
-}
-
-// admitEarly stops at the first record that is not due. A tier has one delay, so those behind it are not either.
-func (p *claimedPartition) admitEarly(offers []*source.Delivery, limit int, now time.Time) []*source.Delivery {
-	for len(p.early) > 0 && len(offers) < limit && !p.early[0].due.After(now) {
-		if d := p.admit(p.early[0]); d != nil {
-			offers = append(offers, d)
-		}
-		p.early[0] = arrival{}
-		p.early = p.early[1:]
-	}
-	return offers
-}
-
-func (a assignment) asSet() map[string][]int32 { return map[string][]int32{a.topic: {a.partition}} }

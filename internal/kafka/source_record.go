@@ -39,6 +39,9 @@ func readRecord(r *kgo.Record, logEnd int64, settings *delivery.KafkaSettings) a
 			}
 			if r.Topic != settings.ReplayTopic {
 				d.Note.Failures, a.due = letter.Attempts, letter.DueAt
+				if len(letter.Series) == seriesLength {
+					a.series = letter.Series
+				}
 			}
 		}
 	}

@@ -4,6 +4,7 @@ package source
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -34,6 +35,9 @@ type Source interface {
 	// Recall sets the Note of a redelivered message to what was last remembered.
 	Recall(ctx context.Context, d *Delivery) error
 }
+
+// ErrUnconfirmed is in the error of a Forward whose message the broker may hold all the same.
+var ErrUnconfirmed = errors.New("the outcome is unknown")
 
 // Sink is the engine, as a source sees it.
 type Sink interface {

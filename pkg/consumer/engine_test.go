@@ -21,6 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/waybill-operator/waybill/internal/source"
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
@@ -309,4 +310,19 @@ func BenchmarkEngine(b *testing.B) {
 	b.ReportAllocs()
 	b.ResetTimer()
 	drive(b, c, s, time.Millisecond)
+}
+
+func TestARetryThatMayHaveBeenWrittenIsNotAlsoHandledInPlace(t *testing.T) {
+	for unconfirmed, wantAttempts := range map[int]int64{2: 1, unconfirmedTries: 2} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newMemorySource(numbered(1)...)
+			s.retryOutcomes = append(slices.Repeat([]error{source.ErrUnconfirmed}, unconfirmed), nil)
+			var attempts atomic.Int64
+			drive(t, must(t)(New(testConfig(), func(context.Context, *Message) error {
+				attempts.Add(1)
+				return errDeclined
+			})), s, time.Second)
+			assert.Equal(t, wantAttempts, attempts.Load(), "after %d unconfirmed writes", unconfirmed)
+		})
+	}
 }

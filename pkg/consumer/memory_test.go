@@ -20,6 +20,8 @@ type memorySource struct {
 	messages []delivery.Message
 	// revokeAfter lists how long each claim lasts. The last one stays.
 	revokeAfter []time.Duration
+	// retryOutcomes are those of the first writes of a retry. One that is nil settles its message.
+	retryOutcomes []error
 
 	mu      sync.Mutex
 	settled map[string]bool
@@ -91,10 +93,16 @@ func (s *memorySource) Commit(_ context.Context, deliveries ...*source.Delivery)
 	return err
 }
 
-// Forward has no retry tiers, so every retry waits in place.
+// Forward has no retry tiers, so after retryOutcomes every retry waits in place.
 func (s *memorySource) Forward(_ context.Context, d *source.Delivery, letter delivery.Letter) error {
 	if letter.Reason == delivery.ReasonRetry {
-		return errors.ErrUnsupported
+		if len(s.retryOutcomes) == 0 {
+			return errors.ErrUnsupported
+		}
+		err := s.retryOutcomes[0]
+		if s.retryOutcomes = s.retryOutcomes[1:]; err != nil {
+			return err
+		}
 	}
 	return s.update(d, func() { s.settled[d.ID], s.letters[d.ID] = true, letter })
 }

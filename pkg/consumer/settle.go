@@ -14,7 +14,9 @@ import (
 const (
 	// forwardTimeout bounds one try at writing a retry or a dead letter.
 	forwardTimeout = 30 * time.Second
-	roundGap       = 25 * time.Millisecond
+	// unconfirmedTries bounds the writes of a retry whose outcome stays unknown.
+	unconfirmedTries = 8
+	roundGap         = 25 * time.Millisecond
 )
 
 // result is what an attempt came to.
@@ -193,7 +195,7 @@ func (e *engine) retry(j *job, cause error) {
 	if !inPlace {
 		letter := e.letter(j, delivery.ReasonRetry, cause)
 		letter.DueAt = j.Note.Due
-		err := e.forward(j, letter)
+		err := e.forwardRetry(j, letter)
 		if inPlace = err != nil; inPlace && j.Claim.Held().Err() == nil {
 			log.Warn("Cannot reach the retry tier, so the message waits here", "error", err)
 		}
@@ -207,6 +209,17 @@ func (e *engine) retry(j *job, cause error) {
 		e.postpone(j, time.Until(j.Note.Due))
 	} else {
 		e.finish(j)
+	}
+}
+
+// forwardRetry writes again after a write that may have arrived. The tier's reader merges such
+// copies, whereas a message that waited here as well would have each later attempt twice.
+func (e *engine) forwardRetry(j *job, letter delivery.Letter) error {
+	for try := 1; ; try++ {
+		err := e.forward(j, letter)
+		if !errors.Is(err, source.ErrUnconfirmed) || try == unconfirmedTries || !source.Sleep(j.Claim.Open(), source.RetryPause.Delay(try)) {
+			return err
+		}
 	}
 }
 

@@ -18,6 +18,7 @@ const (
 	HeaderLetterAttempts        = LetterHeaderPrefix + "attempts"
 	HeaderLetterFailedAt        = LetterHeaderPrefix + "failed-at"
 	HeaderLetterDueAt           = LetterHeaderPrefix + "due-at"
+	HeaderLetterSeries          = LetterHeaderPrefix + "series"
 	HeaderLetterError           = LetterHeaderPrefix + "error"
 	HeaderLetterConsumer        = LetterHeaderPrefix + "consumer"
 	HeaderLetterOriginTopic     = LetterHeaderPrefix + "origin-topic"
@@ -85,6 +86,9 @@ type Letter struct {
 	FailedAt time.Time
 	// DueAt is when a retry may be handled.
 	DueAt time.Time
+	// Series is the same on all retries in one run of attempts, on Kafka. Two with
+	// the same Series and Attempts are copies, of which a consumer handles one.
+	Series string
 	// Error is cut to [MaxLetterError] when it is written.
 	Error string
 	// Consumer is the Kafka group or the RabbitMQ queue.
@@ -107,6 +111,7 @@ func (l Letter) Headers() Headers {
 	add(HeaderLetterAttempts, strconv.Itoa(l.Attempts))
 	add(HeaderLetterFailedAt, formatLetterTime(l.FailedAt))
 	add(HeaderLetterDueAt, formatLetterTime(l.DueAt))
+	add(HeaderLetterSeries, l.Series)
 	add(HeaderLetterError, CapError(l.Error))
 	add(HeaderLetterConsumer, l.Consumer)
 	add(HeaderLetterOriginExchange, l.Origin.Exchange)
@@ -143,6 +148,7 @@ func ParseLetter(headers Headers) (Letter, error) {
 		Attempts: int(r.number(HeaderLetterAttempts, 16)),
 		FailedAt: r.time(HeaderLetterFailedAt),
 		DueAt:    r.time(HeaderLetterDueAt),
+		Series:   headers.Get(HeaderLetterSeries),
 		Error:    CapError(headers.Get(HeaderLetterError)),
 		Consumer: headers.Get(HeaderLetterConsumer),
 		Origin: Origin{

@@ -6,12 +6,14 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/waybill-operator/waybill/hack/sandbox"
 	"github.com/waybill-operator/waybill/internal/topology"
@@ -162,4 +164,75 @@ func TestKafkaFollowsAPasswordRotationThroughABrokerCrash(t *testing.T) {
 	k.awaitSettled()
 	assert.Equal(t, "bad", k.deadLetters()[0].ID)
 	assert.NotContains(t, log.String(), "-secret")
+}
+
+func TestKafkaCopiesOfARetryShareTheirAttempts(t *testing.T) {
+	t.Parallel()
+	k := newKafka(t, 1, attempts(3, time.Second))
+	k.publish(message("bad", "k"))
+	var seen sightings
+	var first *running
+	started := newGate(t)
+	first = k.consume(seen.before(func(context.Context, *consumer.Message) error {
+		<-started.opened
+		first.beginStop()
+		return errDeclined
+	}))
+	started.open()
+	first.await(1, "retries_total")
+	first.stop()
+
+	// This is what a coordinator leaves that dies between the retry's confirm and the commit.
+	var offsets kadm.Offsets
+	offsets.AddOffset(k.topic, 0, 0, -1)
+	testenv.Eventually(t, func(c *assert.CollectT) {
+		assert.NoError(c, k.space.Admin.CommitAllOffsets(t.Context(), k.names.Group, offsets))
+	})
+	second := k.consume(seen.before(failing("bad")))
+	second.await(1, "dead_letters_total")
+	k.awaitSettled()
+	assert.ElementsMatch(t, []int{1, 1, 2, 3}, seen.attemptsOf("bad"), "only the attempt whose commit was lost is repeated")
+	require.Len(t, k.deadLetters(), 1)
+
+	k.replay()
+	second.await(2, "dead_letters_total")
+	assert.Equal(t, []int{1, 2, 3}, seen.attemptsOf("bad")[4:], "a replay is no copy")
+}
+
+func TestKafkaFetchesAgainTheWaitingRetriesThatItHasNoRoomFor(t *testing.T) {
+	t.Parallel()
+	k := newKafka(t, 1, concurrency(1))
+	waiting, dues := numbered("m", 12), map[string]time.Time{}
+	var seen sightings
+	c := k.consume(seen.before(nil), func(c *consumer.Config) { c.MaxInFlightBytes = 100_000 })
+	c.await(1, "subscribed")
+	for i := range waiting {
+		due := time.Now().Add(time.Second + time.Duration(i)*100*time.Millisecond)
+		waiting[i].Payload, dues[waiting[i].ID] = make([]byte, 10_000+i%2*30_000), due
+		waiting[i].Headers = delivery.Letter{Reason: delivery.ReasonRetry, Attempts: 1, DueAt: due}.Headers()
+	}
+	k.produce(k.names.RetryTopics[0], waiting...)
+	c.await(len(waiting), "attempts_total", "success")
+	k.finish(c)
+	assert.Equal(t, idsOf(waiting), seen.ids())
+	for _, s := range seen.list() {
+		assert.False(t, s.at.Before(dues[s.ID]), s.ID)
+	}
+}
+
+func TestKafkaStopsAtABatchThatUnpacksPastTheLimitAndLosesNothing(t *testing.T) {
+	t.Parallel()
+	k := newKafka(t, 1)
+	packer := k.space.Client(t, kgo.BrokerMaxWriteBytes(200<<20), kgo.ProducerBatchMaxBytes(150<<20), kgo.ProducerBatchCompression(kgo.ZstdCompression()))
+	require.NoError(t, packer.ProduceSync(t.Context(), &kgo.Record{Topic: k.topic, Value: make([]byte, 129<<20)}).FirstErr())
+	var log logBuffer
+	var seen sightings
+	first := k.consume(seen.before(nil), log.capture)
+	testenv.WaitFor(t, "the refusal", func() bool { return strings.Contains(log.String(), "MaxInFlightBytes") || len(seen.list()) > 0 })
+	first.stop()
+	require.Zero(t, len(seen.list()))
+
+	second := k.consume(failing(""), func(c *consumer.Config) { c.MaxInFlightBytes = 130 << 20 })
+	second.await(1, "attempts_total", "success")
+	k.finish(second)
 }
