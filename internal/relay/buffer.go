@@ -10,12 +10,12 @@ type rowBuffer struct {
 // spareBuffers holds the buffers of batches that are done with.
 type spareBuffers chan *rowBuffer
 
-func (s spareBuffers) take() *rowBuffer {
+func (s spareBuffers) take(size int) *rowBuffer {
 	select {
 	case buffer := <-s:
 		return buffer
 	default:
-		return &rowBuffer{bytes: make([]byte, batchBytes)}
+		return &rowBuffer{bytes: make([]byte, size)}
 	}
 }
 

@@ -109,13 +109,7 @@ func openPool(ctx context.Context, connConfig func() (*pgx.ConnConfig, error)) (
 			return err
 		}
 		*next = *fresh
-		next.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
-			socket, err := fresh.DialFunc(ctx, network, address)
-			if err != nil {
-				return nil, err
-			}
-			return &gulpingConn{Conn: socket}, nil
-		}
+		next.DialFunc = gulping(fresh.DialFunc)
 		return nil
 	}
 	return pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)

@@ -1,9 +1,12 @@
 package relay
 
 import (
+	"context"
 	"net"
 	"sync/atomic"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 const (
@@ -21,6 +24,17 @@ type gulpingConn struct {
 	buffer, unread []byte
 	// streaming says that the last read was amid a long result, and emptied the socket.
 	streaming atomic.Bool
+}
+
+// gulping makes dial return a gulpingConn.
+func gulping(dial pgconn.DialFunc) pgconn.DialFunc {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		socket, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		return &gulpingConn{Conn: socket}, nil
+	}
 }
 
 func (c *gulpingConn) Read(p []byte) (int, error) {

@@ -79,7 +79,7 @@ func (*pollMode) open(_ context.Context, s *Session) (Source, error) {
 }
 
 func (p *poller) Read(ctx context.Context) (Batch, error) {
-	buffer := p.spare.take()
+	buffer := p.spare.take(batchBytes)
 	for {
 		if pause := time.Until(p.nextRead); pause > 0 && !sleep(ctx, pause) {
 			return Batch{}, ctx.Err()

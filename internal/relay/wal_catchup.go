@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
@@ -21,22 +22,45 @@ import (
 const (
 	// catchUpLag is the lag from which it pays.
 	catchUpLag = 32 << 20
-	// catchUpRound is the WAL that is read at a time, and so bounds the temporary files.
-	catchUpRound = 512 << 20
+	// A round is the WAL that is read at a time, and so bounds the temporary files.
+	minCatchUpRound = 128 << 20
+	maxCatchUpRound = 2 << 30
+	// catchUpPatience is how long a round waits for the broker. Its queries hold back vacuum in
+	// the whole database, and keep their files, so they must not last as long as an outage.
+	catchUpPatience = 20 * time.Second
 	// aheadSuffix names the temporary copy of the slot that reads a round's second half.
 	aheadSuffix = "_ahead"
 )
 
+// catchUpRound grows with the server. Each round reads anew from the slot's restart position, which
+// may be 15 seconds of writing back, and a server that writes much is given a large max_wal_size.
+func (w walServer) catchUpRound() int64 {
+	return min(max(w.maxWALSize/2, minCatchUpRound), maxCatchUpRound)
+}
+
 // worthCatchingUp also looks at the restart position, from which every round reads anew: behind a
 // long transaction that would cost more than it saves.
-func (f *slotFacts) worthCatchingUp(from pglogrepl.LSN) bool {
+func (f *slotFacts) worthCatchingUp(from pglogrepl.LSN, round int64) bool {
 	lag := walBetween(from, f.end)
-	return lag >= catchUpLag && walBetween(f.restart, f.confirmed) <= 4*min(lag, catchUpRound)
+	return lag >= catchUpLag && walBetween(f.restart, f.confirmed) <= 4*min(lag, round)
 }
 
 // catchUp reads one round from the feed's safe position towards upTo. It only peeks, so the slot
 // stays where it is until the rows are settled.
 func (w *walSource) catchUp(ctx context.Context, slot *slotFacts, upTo pglogrepl.LSN) error {
+	w.feed.patience = catchUpPatience
+	err := w.readRound(ctx, slot, upTo)
+	w.feed.patience = 0
+	if errors.Is(err, errFeedStalled) {
+		// A transaction that is cut short here is read again from its start.
+		w.Log.Info("the broker takes no rows, so the catch-up is put off")
+		w.decoder.inTransaction = false
+		return nil
+	}
+	return err
+}
+
+func (w *walSource) readRound(ctx context.Context, slot *slotFacts, upTo pglogrepl.LSN) error {
 	if err := w.releaseSlot(ctx); err != nil {
 		return err
 	}
@@ -44,7 +68,7 @@ func (w *walSource) catchUp(ctx context.Context, slot *slotFacts, upTo pglogrepl
 		return err
 	}
 	from := w.feed.safePosition()
-	upTo = min(upTo, from+catchUpRound)
+	upTo = min(upTo, from+pglogrepl.LSN(w.server.catchUpRound()))
 	w.Log.Info("catching up through SQL", "from", from.String(), "to", upTo.String())
 	first := &walPiece{slot: w.slot, to: from + (upTo-from+1)/2}
 	defer first.close()

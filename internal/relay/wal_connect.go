@@ -39,7 +39,7 @@ func (w *walSource) begin(ctx context.Context, application, first string, onNoti
 	if err != nil {
 		return nil, err
 	}
-	config.RuntimeParams["application_name"], config.OnNotice = application, onNotice
+	config.RuntimeParams["application_name"], config.OnNotice, config.DialFunc = application, onNotice, gulping(config.DialFunc)
 	conn, err := pgconn.ConnectConfig(ctx, &config.Config)
 	if err != nil {
 		return nil, err

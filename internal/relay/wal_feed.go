@@ -2,11 +2,17 @@ package relay
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
 	"github.com/jackc/pglogrepl"
 )
+
+// feedBytes ends a batch. The feed fills one while the engine holds two, so these are smaller than Poll's.
+const feedBytes = batchBytes * 2 / 3
+
+var errFeedStalled = errors.New("the engine takes no rows")
 
 // walFeed stands between the goroutine that reads the slot and the engine. It holds at most one
 // batch, so a transaction of any size passes in pieces, and it knows how far the slot may advance.
@@ -23,6 +29,9 @@ type walFeed struct {
 	unsettled []unsettledBatch
 	// safe is the position before which every row is settled.
 	safe pglogrepl.LSN
+
+	// patience, if not zero, is how long add waits for room. It belongs to the goroutine that adds.
+	patience time.Duration
 
 	// Each of these wakes the one goroutine that waits on it.
 	filled, emptied, drained, advanced wakeup
@@ -66,7 +75,7 @@ func (f *walFeed) add(ctx context.Context, row *decodedRow) error {
 	defer f.mu.Unlock()
 	if len(f.filling) == 0 {
 		f.unsettled = append(f.unsettled, unsettledBatch{committedAt: row.committedAt})
-		f.buffer = f.spare.take()
+		f.buffer = f.spare.take(feedBytes)
 		f.filling, f.kept = f.buffer.rows[:0], slab{f.buffer.bytes}
 		f.filled.send()
 	}
@@ -80,15 +89,24 @@ func (f *walFeed) add(ctx context.Context, row *decodedRow) error {
 	if row.completes {
 		f.sent.add(row)
 	}
-	for len(f.filling) >= batchRows || f.bytes >= batchBytes {
+	for len(f.filling) >= batchRows || f.bytes >= feedBytes {
 		f.mu.Unlock()
-		err := f.emptied.wait(ctx)
+		err := f.awaitRoom(ctx)
 		f.mu.Lock()
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (f *walFeed) awaitRoom(ctx context.Context) error {
+	if f.patience > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, f.patience, errFeedStalled)
+		defer cancel()
+	}
+	return f.emptied.wait(ctx)
 }
 
 // reach notes that every transaction that committed before lsn has been added in full. With no row

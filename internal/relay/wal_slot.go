@@ -30,13 +30,15 @@ type walServer struct {
 	walLevel string
 	// standbyNames is synchronous_standby_names.
 	standbyNames string
+	// maxWALSize is in bytes.
+	maxWALSize int64
 }
 
 func readWALServer(ctx context.Context, s *Session) (walServer, error) {
 	var server walServer
 	err := s.DB.QueryRow(ctx, `SELECT current_setting('server_version_num')::integer, current_database()::text, current_setting('wal_level'),
-		current_setting('synchronous_standby_names')`).
-		Scan(&server.version, &server.database, &server.walLevel, &server.standbyNames)
+		current_setting('synchronous_standby_names'), pg_size_bytes(current_setting('max_wal_size'))`).
+		Scan(&server.version, &server.database, &server.walLevel, &server.standbyNames, &server.maxWALSize)
 	return server, err
 }
 

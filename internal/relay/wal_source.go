@@ -181,7 +181,7 @@ func (w *walSource) follow(ctx context.Context, until pglogrepl.LSN) error {
 		if slot == nil {
 			return errWALChanged
 		}
-		if !w.streamOnly && slot.worthCatchingUp(w.feed.safePosition()) {
+		if !w.streamOnly && slot.worthCatchingUp(w.feed.safePosition(), w.server.catchUpRound()) {
 			err = w.catchUp(ctx, slot, min(slot.end, until))
 		} else {
 			err = w.readStream(ctx, until)
@@ -289,6 +289,6 @@ func (w *walSource) lookAtStream(ctx context.Context) error {
 	if slot == nil || !slot.Active {
 		return fmt.Errorf("the server has ended the stream of replication slot %s", w.slot)
 	}
-	w.farBehind.Store(slot.worthCatchingUp(w.recorded))
+	w.farBehind.Store(slot.worthCatchingUp(w.recorded, w.server.catchUpRound()))
 	return nil
 }
