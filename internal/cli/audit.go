@@ -20,7 +20,7 @@ func (a *app) auditCommand() *cobra.Command {
 	strict := cmd.Flags().Bool("strict", false, "fail on AtRisk too")
 	format := outputFlag(cmd, "text", "html")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		s, err := a.collect(cmd.Context(), args, *all)
+		s, err := a.collect(cmd.Context(), args, *all, *format == "html")
 		if err != nil {
 			return err
 		}

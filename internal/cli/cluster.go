@@ -13,6 +13,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
@@ -124,11 +125,16 @@ func do(ctx context.Context, request *rest.Request, into any) error {
 	return json.Unmarshal(body, into)
 }
 
-func list[T any](ctx context.Context, c *cluster, k *kind) ([]T, error) {
+// list returns the resources of a kind, or with a name only those that have it.
+func list[T any](ctx context.Context, c *cluster, k *kind, name string) ([]T, error) {
+	request := c.on(c.client.Get(), k)
+	if name != "" {
+		request.Param("fieldSelector", fields.OneTermEqualSelector("metadata.name", name).String())
+	}
 	var page struct {
 		Items []T `json:"items"`
 	}
-	if err := do(ctx, c.on(c.client.Get(), k), &page); apierrors.IsNotFound(err) {
+	if err := do(ctx, request, &page); apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("the cluster at %s does not have Waybill's resources: check --context, or install the chart", c.server)
 	} else if failed, ok := errors.AsType[*url.Error](err); ok {
 		return nil, fmt.Errorf("no answer from the cluster at %s: %w", c.server, failed.Err)

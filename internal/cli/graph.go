@@ -19,7 +19,7 @@ func (a *app) graphCommand() *cobra.Command {
 	all := cmd.Flags().BoolP("all-namespaces", "A", false, "draw every namespace")
 	format := outputFlag(cmd, "tree", "mermaid")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		s, err := a.collect(cmd.Context(), args, *all)
+		s, err := a.collect(cmd.Context(), args, *all, true)
 		if err != nil {
 			return err
 		}

@@ -72,7 +72,7 @@ func (r reference) notFound(where string, known []string) error {
 // names lists what can be listed, for suggestions.
 func (c *cluster) names(ctx context.Context, kinds ...*kind) (names []string, err error) {
 	for _, k := range kinds {
-		items, listErr := list[metav1.PartialObjectMetadata](ctx, c, k)
+		items, listErr := list[metav1.PartialObjectMetadata](ctx, c, k, "")
 		if err == nil && !apierrors.IsForbidden(listErr) {
 			err = listErr
 		}

@@ -24,7 +24,8 @@ type snapshot struct {
 }
 
 // collect reads the policies and relays. It fails only if it has none of those wanted to show.
-func (a *app) collect(ctx context.Context, args []string, allNamespaces bool) (*snapshot, error) {
+// Without flows, a name spares it the reading of all the others.
+func (a *app) collect(ctx context.Context, args []string, allNamespaces, flows bool) (*snapshot, error) {
 	s := &snapshot{wanted: reference{kinds: []*kind{policyKind, relayKind}}}
 	c, err := a.connect(allNamespaces)
 	if err == nil && len(args) > 0 {
@@ -33,12 +34,18 @@ func (a *app) collect(ctx context.Context, args []string, allNamespaces bool) (*
 	if err != nil {
 		return nil, err
 	}
+	only := s.wanted.name
+	if flows {
+		only = ""
+	}
 	var policiesErr, relaysErr error
 	var reads sync.WaitGroup
-	reads.Go(func() { s.policies, policiesErr = list[v1alpha1.DeliveryPolicy](ctx, c, policyKind) })
-	reads.Go(func() { s.relays, relaysErr = list[v1alpha1.OutboxRelay](ctx, c, relayKind) })
-	// Connections only show that two of them lead to one cluster, and a tenant cannot read them.
-	reads.Go(func() { s.connections, _ = list[v1alpha1.BrokerConnection](ctx, c, connectionKind) })
+	reads.Go(func() { s.policies, policiesErr = list[v1alpha1.DeliveryPolicy](ctx, c, policyKind, only) })
+	reads.Go(func() { s.relays, relaysErr = list[v1alpha1.OutboxRelay](ctx, c, relayKind, only) })
+	if flows {
+		// Connections only show that two of them lead to one cluster, and a tenant cannot read them.
+		reads.Go(func() { s.connections, _ = list[v1alpha1.BrokerConnection](ctx, c, connectionKind, "") })
+	}
 	reads.Wait()
 	s.time, s.server, s.namespace = c.now(), c.server, c.namespace
 
@@ -59,6 +66,8 @@ func (a *app) collect(ctx context.Context, args []string, allNamespaces bool) (*
 		return s, nil
 	case s.unread != nil:
 		return nil, s.unread
+	case only != "":
+		known, _ = c.names(ctx, s.wanted.kinds...) // only for a suggestion
 	}
 	// An audit of nothing must not pass a pipeline that has the wrong namespace.
 	return nil, s.wanted.notFound(c.where(), known)
