@@ -12,6 +12,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/waybill-operator/waybill/api/v1alpha1"
 	"github.com/waybill-operator/waybill/internal/policy"
 )
 
@@ -20,6 +21,7 @@ type auditor struct {
 	client client.Client
 	// live reads past the cache.
 	live     client.Reader
+	indexer  client.FieldIndexer
 	recorder events.EventRecorder
 	log      logr.Logger
 	options  Options
@@ -35,6 +37,7 @@ func newAuditor(mgr ctrl.Manager, options Options) *auditor {
 	return &auditor{
 		client:   mgr.GetClient(),
 		live:     mgr.GetAPIReader(),
+		indexer:  mgr.GetFieldIndexer(),
 		recorder: mgr.GetEventRecorder(managerName),
 		log:      mgr.GetLogger().WithName("audit"),
 		options:  options,
@@ -47,6 +50,9 @@ func newAuditor(mgr ctrl.Manager, options Options) *auditor {
 func (a *auditor) Start(ctx context.Context) error {
 	// Policies that were Ready send no event, and their connection may be gone, so they need a lane from here.
 	first, err := a.view(ctx)
+	if err == nil {
+		err = a.indexer.IndexField(ctx, &v1alpha1.OutboxRelay{}, indexOutlets, outletsOf)
+	}
 	if err != nil {
 		if ctx.Err() != nil {
 			return nil

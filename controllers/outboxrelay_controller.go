@@ -120,6 +120,9 @@ func (r *OutboxRelayReconciler) relayInput(ctx context.Context, resource *v1alph
 	if in.Task, err = r.relayTask(ctx, resource); err != nil {
 		return in, err
 	}
+	if resource.Spec.RabbitMQ == nil {
+		return in, nil // no policy steers it
+	}
 	policies, err := r.policiesBehind(ctx, resource)
 	in.Routes = policy.RelayRoutes(resource, policies)
 	return in, err

@@ -85,7 +85,7 @@ func (r *OutboxRelayReconciler) relaysAffectedBy(ctx context.Context, changed cl
 		relay := &relays.Items[i]
 		affected := policy.ConnectionKey(relay.Namespace, relay.Spec.ConnectionRef) == client.ObjectKeyFromObject(changed)
 		if p, isPolicy := changed.(*v1alpha1.DeliveryPolicy); isPolicy {
-			affected = policy.MayFeed(relay, p)
+			affected = policy.Steers(p, relay)
 		}
 		if affected {
 			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(relay)})
@@ -107,8 +107,9 @@ func (r *OutboxRelayReconciler) reauditFed(ctx context.Context, before, after cl
 		return
 	}
 	policies, _ := r.policiesBehind(ctx, now) // after an error, the next audit does it
+	outlets := slices.Concat(policy.Outlets(was), policy.Outlets(now))
 	for _, p := range policies {
-		if policy.Feeds(was, p) || policy.Feeds(now, p) {
+		if slices.Contains(outlets, policy.Inlet(p)) {
 			r.enqueue(p)
 		}
 	}

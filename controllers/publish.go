@@ -11,15 +11,20 @@ import (
 	"github.com/waybill-operator/waybill/internal/policy"
 )
 
+// indexOutlets finds the cached relays that publish to a topic or exchange.
+const indexOutlets = "outlets"
+
+func outletsOf(relay client.Object) []string { return policy.Outlets(relay.(*v1alpha1.OutboxRelay)) }
+
 // publishFindings judges the Publish hop. It runs for every policy in every audit, so it may read only caches.
 func (a *auditor) publishFindings(ctx context.Context, resource *v1alpha1.DeliveryPolicy, scope policy.Scope) []policy.Finding {
 	var list v1alpha1.OutboxRelayList
-	if err := a.client.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
+	if err := a.client.List(ctx, &list, client.MatchingFields{indexOutlets: policy.Inlet(resource)}, client.UnsafeDisableDeepCopy); err != nil {
 		return nil // a hop with no finding is Unknown
 	}
 	var relays []*v1alpha1.OutboxRelay
 	for i := range list.Items {
-		if relay := &list.Items[i]; policy.Feeds(relay, resource) && a.relayScope(ctx, relay) == scope {
+		if relay := &list.Items[i]; a.relayScope(ctx, relay) == scope {
 			relays = append(relays, relay)
 		}
 	}

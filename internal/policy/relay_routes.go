@@ -21,7 +21,7 @@ const appliedTogether = time.Minute
 // An exchange copies a message only to the queues that are bound at that moment. So while one of
 // several policies that were applied together is not yet Programmed, its keys are held, and all of
 // them get the backlog. A policy that joins a route which already flows holds nothing: its faults
-// must not stop the others. A Kafka topic keeps its records for a late group, so nothing is held there.
+// must not stop the others.
 //
 // The revision changes with the Programmed policies, which has parked rows tried again.
 func RelayRoutes(relay *v1alpha1.OutboxRelay, policies []*v1alpha1.DeliveryPolicy) relayspec.Routes {
@@ -29,13 +29,13 @@ func RelayRoutes(relay *v1alpha1.OutboxRelay, policies []*v1alpha1.DeliveryPolic
 	var revisions []string
 	for _, p := range policies {
 		switch {
-		case !MayFeed(relay, p) || p.Spec.Management == v1alpha1.ManagementObserve || p.DeletionTimestamp != nil:
+		case !Steers(p, relay) || p.Spec.Management == v1alpha1.ManagementObserve || p.DeletionTimestamp != nil:
 		case p.Status.AppliedGeneration > 0:
 			programmed = append(programmed, p)
 			revisions = append(revisions, fmt.Sprintf("%s/%d", p.UID, p.Status.AppliedGeneration))
 		case p.Namespace != relay.Namespace && createdWellBefore(p, relay):
 			// Another team's policy that was stuck before the relay came must not stop it.
-		case p.Spec.RabbitMQ != nil && !meta.IsStatusConditionFalse(p.Status.Conditions, v1alpha1.ConditionAccepted):
+		case !meta.IsStatusConditionFalse(p.Status.Conditions, v1alpha1.ConditionAccepted):
 			awaited = append(awaited, p)
 		}
 	}
@@ -60,6 +60,12 @@ func flows(key string, relay *v1alpha1.OutboxRelay, newcomer *v1alpha1.DeliveryP
 	})
 }
 
+// Steers reports whether a policy on the same cluster bears on a relay's config. None does on Kafka:
+// a topic keeps its records for a late group, and the relay looks for a missing one every few seconds.
+func Steers(p *v1alpha1.DeliveryPolicy, relay *v1alpha1.OutboxRelay) bool {
+	return p.Spec.RabbitMQ != nil && MayFeed(relay, p)
+}
+
 // MayFeed reports whether a relay's rows can reach a policy on the same cluster.
 func MayFeed(relay *v1alpha1.OutboxRelay, p *v1alpha1.DeliveryPolicy) bool {
 	if relay.Spec.RabbitMQ == nil {
@@ -68,14 +74,28 @@ func MayFeed(relay *v1alpha1.OutboxRelay, p *v1alpha1.DeliveryPolicy) bool {
 	return p.Spec.RabbitMQ != nil && p.Spec.RabbitMQ.Exchange == relay.Spec.RabbitMQ.Exchange
 }
 
-// Feeds reports whether a relay is known to publish to the source of a policy on the same cluster.
-// On Kafka each row names its topic, so that is known from a constant or from a confirmed row.
-func Feeds(relay *v1alpha1.OutboxRelay, p *v1alpha1.DeliveryPolicy) bool {
-	if !MayFeed(relay, p) || meta.IsStatusConditionFalse(relay.Status.Conditions, v1alpha1.ConditionAccepted) {
-		return false
+// Inlet names the topic or exchange through which messages reach a policy.
+func Inlet(p *v1alpha1.DeliveryPolicy) string {
+	if p.Spec.Kafka != nil {
+		return "topic " + p.Spec.Kafka.Topic
 	}
-	k := p.Spec.Kafka
-	return k == nil || slices.Contains(relay.Status.Destinations, k.Topic) || valueOf(relay.Spec.Source.Postgres.Columns).TopicTemplate == k.Topic
+	return "exchange " + p.Spec.RabbitMQ.Exchange
+}
+
+// Outlets lists the inlets that a relay is known to publish to.
+// On Kafka each row names its topic, so that is known from a constant or from a confirmed row.
+func Outlets(relay *v1alpha1.OutboxRelay) []string {
+	if meta.IsStatusConditionFalse(relay.Status.Conditions, v1alpha1.ConditionAccepted) {
+		return nil
+	}
+	if relay.Spec.RabbitMQ != nil {
+		return []string{"exchange " + relay.Spec.RabbitMQ.Exchange}
+	}
+	outlets := []string{"topic " + valueOf(relay.Spec.Source.Postgres.Columns).TopicTemplate}
+	for _, topic := range relay.Status.Destinations {
+		outlets = append(outlets, "topic "+topic)
+	}
+	return outlets
 }
 
 func createdWellBefore(a, b metav1.Object) bool {

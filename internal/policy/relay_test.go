@@ -51,6 +51,14 @@ func TestRoutesAreHeldOnlyForPoliciesAppliedTogether(t *testing.T) {
 	}
 }
 
+func TestAKafkaPolicyChangesNoRelaysConfig(t *testing.T) {
+	relay, programmed := &v1alpha1.OutboxRelay{}, &v1alpha1.DeliveryPolicy{
+		Spec:   v1alpha1.DeliveryPolicySpec{Kafka: &v1alpha1.KafkaSubscription{Topic: "orders"}},
+		Status: v1alpha1.DeliveryPolicyStatus{AppliedGeneration: 1},
+	}
+	assert.Equal(t, RelayRoutes(relay, nil), RelayRoutes(relay, []*v1alpha1.DeliveryPolicy{programmed}))
+}
+
 func TestBindingKeysOverlapJustWhenSomeRoutingKeyMatchesBoth(t *testing.T) {
 	keys, longest := []string{""}, []string{""}
 	for range 6 {
