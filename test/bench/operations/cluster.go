@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"time"
 
@@ -27,9 +26,9 @@ const (
 
 // cluster is an API server of the benchmark's own.
 type cluster struct {
-	env       *kube.Env
-	client    client.WithWatch
-	root, dir string
+	env    *kube.Env
+	client client.WithWatch
+	root   string
 }
 
 func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Namespace: namespace, Name: name} }
@@ -46,16 +45,13 @@ func startCluster() (c *cluster, err error) {
 	if c.env, err = kube.Start(); err != nil {
 		return nil, err
 	}
-	if c.dir, err = os.MkdirTemp("", "waybill-bench"); err == nil {
-		c.client, err = client.NewWithWatch(c.env.Config, client.Options{})
-	}
-	if err != nil {
+	if c.client, err = client.NewWithWatch(c.env.Config, client.Options{}); err != nil {
 		return nil, errors.Join(err, c.close())
 	}
 	return c, nil
 }
 
-func (c *cluster) close() error { return errors.Join(c.env.Stop(), os.RemoveAll(c.dir)) }
+func (c *cluster) close() error { return c.env.Stop() }
 
 // declare puts a broker's connection and policy in the place of any earlier ones.
 func (c *cluster) declare(ctx context.Context, broker target) error {
@@ -78,10 +74,7 @@ func (c *cluster) declare(ctx context.Context, broker target) error {
 
 // withManager runs bin/manager, with its default settings, for one piece of work on a Ready policy.
 func (c *cluster) withManager(ctx context.Context, work func(*sandbox.Process, *v1alpha1.DeliveryPolicy) error) (err error) {
-	manager := &sandbox.Process{Name: "manager", LogFile: filepath.Join(c.dir, "manager.log"), Args: []string{
-		filepath.Join(c.root, "bin", "manager"), "--kubeconfig=" + c.env.Kubeconfig,
-		"--leader-elect=false", "--metrics-bind-address=0", "--health-probe-bind-address=0",
-	}}
+	manager := c.env.Manager(filepath.Join(c.root, "bin", "manager"))
 	if err := manager.Start(ctx); err != nil {
 		return err
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"time"
 
@@ -34,7 +33,6 @@ const (
 type cluster struct {
 	env    *kube.Env
 	client client.WithWatch
-	dir    string
 }
 
 func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Namespace: namespace, Name: name} }
@@ -49,9 +47,7 @@ func startCluster(ctx context.Context, rabbit sandbox.RabbitMQEndpoints) (c *clu
 	if c.env, err = kube.Start(); err != nil {
 		return nil, err
 	}
-	if c.dir, err = os.MkdirTemp("", "waybill-bench"); err == nil {
-		c.client, err = client.NewWithWatch(c.env.Config, client.Options{Scheme: scheme})
-	}
+	c.client, err = client.NewWithWatch(c.env.Config, client.Options{Scheme: scheme})
 	if err == nil {
 		err = c.client.Create(ctx, &corev1.Secret{ObjectMeta: named(secretName), StringData: map[string]string{"username": rabbit.Username, "password": rabbit.Password}})
 	}
@@ -61,7 +57,7 @@ func startCluster(ctx context.Context, rabbit sandbox.RabbitMQEndpoints) (c *clu
 	return c, nil
 }
 
-func (c *cluster) close() error { return errors.Join(c.env.Stop(), os.RemoveAll(c.dir)) }
+func (c *cluster) close() error { return c.env.Stop() }
 
 // startManager runs bin/manager with its default settings, and waits until it has connected.
 func (c *cluster) startManager(ctx context.Context, spec v1alpha1.BrokerConnectionSpec) (*sandbox.Process, error) {
@@ -73,10 +69,7 @@ func (c *cluster) startManager(ctx context.Context, spec v1alpha1.BrokerConnecti
 	if err := c.client.Create(ctx, connection); err != nil {
 		return nil, err
 	}
-	manager := &sandbox.Process{Name: "manager", LogFile: filepath.Join(c.dir, "manager.log"), Args: []string{
-		filepath.Join(root, "bin", "manager"), "--kubeconfig=" + c.env.Kubeconfig,
-		"--leader-elect=false", "--metrics-bind-address=0", "--health-probe-bind-address=0",
-	}}
+	manager := c.env.Manager(filepath.Join(root, "bin", "manager"))
 	if err := manager.Start(ctx); err != nil {
 		return nil, err
 	}

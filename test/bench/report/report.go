@@ -57,6 +57,11 @@ func (r *Report) Write() error {
 	if err := r.print(os.Stdout); err != nil {
 		return err
 	}
+	return r.Save()
+}
+
+// Save writes the file alone, for a benchmark that prints a table of its own.
+func (r *Report) Save() error {
 	text, err := json.MarshalIndent(r, "", "  ")
 	if err != nil {
 		return err

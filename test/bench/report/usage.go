@@ -2,6 +2,9 @@ package report
 
 import (
 	"fmt"
+	"os"
+	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -16,6 +19,45 @@ func CPUTime(pid int) (time.Duration, error) {
 		return 0, fmt.Errorf("read the CPU time of process %d: %w", pid, err)
 	}
 	return time.Duration(used.Nano()), nil
+}
+
+// FamilyCPUTime is CPUTime for a process of one thread together with its children, living or ended, to 10 ms.
+func FamilyCPUTime(pid int) (time.Duration, error) {
+	children, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", pid))
+	if err != nil {
+		return 0, err
+	}
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	if err != nil {
+		return 0, err
+	}
+	// These are utime, stime, cutime and cstime. The name before them may hold spaces.
+	const firstTime, tick = 11, 10 * time.Millisecond
+	var total time.Duration
+	for _, field := range strings.Fields(string(stat[strings.LastIndex(string(stat), ")")+1:]))[firstTime:][:4] {
+		ticks, _ := strconv.Atoi(field)
+		total += time.Duration(ticks) * tick
+	}
+	for field := range strings.FieldsSeq(string(children)) {
+		child, _ := strconv.Atoi(field)
+		used, _ := CPUTime(child) // it may have just ended
+		total += used
+	}
+	return total, nil
+}
+
+// Parent returns the id of the parent of a running process.
+func Parent(pid int) (int, error) {
+	value, err := procField(fmt.Sprintf("/proc/%d/status", pid), "PPid")
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(value)
+}
+
+// ResetPeakRSS has PeakRSS count from now.
+func ResetPeakRSS(pid int) error {
+	return os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", pid), []byte("5"), 0)
 }
 
 // PeakRSS returns the most bytes that a running process has held in memory.

@@ -106,6 +106,20 @@ func (e *Env) RunPods(t testing.TB, namespace, imageName string, programs map[st
 	return pods
 }
 
+// Manager is the manager's program for this server, with its default settings and no ports. It is not yet started.
+func (e *Env) Manager(program string, flags ...string) *sandbox.Process {
+	return &sandbox.Process{Name: "manager", LogFile: filepath.Join(e.dir, "manager.log"), Args: append([]string{
+		program, "--kubeconfig=" + e.Kubeconfig, "--leader-elect=false", "--metrics-bind-address=0", "--health-probe-bind-address=0",
+	}, flags...)}
+}
+
+// Command is the real kubectl, not yet started.
+func (e *Env) Command(args ...string) *exec.Cmd {
+	cmd := exec.Command(e.plane.Program("kubectl"), args...)
+	cmd.Env = append(os.Environ(), cluster.Env(e.dir)...)
+	return cmd
+}
+
 // Kubectl runs the real kubectl and returns its standard output.
 func (e *Env) Kubectl(t testing.TB, args ...string) string {
 	t.Helper()
@@ -116,8 +130,7 @@ func (e *Env) Kubectl(t testing.TB, args ...string) string {
 
 // TryKubectl is Kubectl with standard input, for a call that may fail. The error holds kubectl's message.
 func (e *Env) TryKubectl(stdin string, args ...string) (string, error) {
-	cmd := exec.Command(e.plane.Program("kubectl"), args...)
-	cmd.Env = append(os.Environ(), cluster.Env(e.dir)...)
+	cmd := e.Command(args...)
 	var stderr strings.Builder
 	cmd.Stdin, cmd.Stderr = strings.NewReader(stdin), &stderr
 	out, err := cmd.Output()
