@@ -100,10 +100,16 @@ func (g *graph) source(scope policy.Scope, kind topology.Kind, name string, stat
 		n = g.add(nil, key.kind, name, "", "")
 		g.byKey[key] = n
 	}
-	if n.State == "" || state != "" && slices.Index(worstFirst, state) < slices.Index(worstFirst, n.State) {
-		n.State = state
-	}
+	n.State = worse(n.State, state)
 	return n
+}
+
+// worse takes no state for the best, and one that only a newer manager knows for the worst.
+func worse(a, b v1alpha1.State) v1alpha1.State {
+	if a == "" || b != "" && slices.Index(worstFirst, b) < slices.Index(worstFirst, a) {
+		return b
+	}
+	return a
 }
 
 func (g *graph) addRelay(r *v1alpha1.OutboxRelay) *node {
@@ -146,14 +152,10 @@ func (g *graph) addPolicy(resource *v1alpha1.DeliveryPolicy) *node {
 		if p.SourceExchange != "" {
 			from, detail = g.source(scope, topology.Exchange, p.SourceExchange, ""), detail+", on "+strings.Join(p.RoutingKeys, ", ")
 		}
-		worse := worstFirst[min(slices.Index(worstFirst, state(policy.Storage)), slices.Index(worstFirst, state(policy.Delivery)))]
-		from, deadLetters = g.add(from, string(topology.Queue), p.RabbitMQ.Queue, detail, worse), p.RabbitMQ.DeadLetterQueue
+		from = g.add(from, string(topology.Queue), p.RabbitMQ.Queue, detail, worse(state(policy.Storage), state(policy.Delivery)))
+		deadLetters = p.RabbitMQ.DeadLetterQueue
 	}
-	guarantee := string(p.Guarantee)
-	if p.Guarantee == delivery.ExactlyOnce {
-		guarantee += " in " + string(p.Boundary)
-	}
-	g.add(from, "workload", workloadOf(resource), guarantee, state(policy.Effect))
+	g.add(from, "workload", workloadOf(resource), guaranteeOf(p), state(policy.Effect))
 	if delays := p.Retry.Delays(); len(delays) > 0 {
 		g.add(from, "retries", joinDurations(delays), "", state(policy.Retry))
 	}
@@ -161,6 +163,13 @@ func (g *graph) addPolicy(resource *v1alpha1.DeliveryPolicy) *node {
 		g.add(from, "dead letters", deadLetters, "", state(policy.DeadLetter))
 	}
 	return from
+}
+
+func guaranteeOf(p *topology.Policy) string {
+	if p.Guarantee == delivery.ExactlyOnce {
+		return string(p.Guarantee) + " in " + string(p.Boundary)
+	}
+	return string(p.Guarantee)
 }
 
 func workloadOf(resource *v1alpha1.DeliveryPolicy) string {

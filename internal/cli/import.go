@@ -74,12 +74,13 @@ func (a *app) importDebeziumCommand() *cobra.Command {
 func findConnector(file string, documents []manifest.Document) (*connector, error) {
 	var found []*connector
 	for _, d := range documents {
-		c := &connector{document: d, config: map[string]string{}, read: map[string]bool{}}
+		c := &connector{document: d, namePath: "name", config: map[string]string{}, read: map[string]bool{}}
 		config, _ := d.Object["config"].(map[string]any)
 		switch spec, _ := d.Object["spec"].(map[string]any); {
 		case d.Text("kind") == "KafkaConnector":
 			config, _ = spec["config"].(map[string]any)
-			c.name, c.namespace, c.path, c.config["connector.class"] = d.Text("metadata", "name"), d.Text("metadata", "namespace"), "spec.config.", d.Text("spec", "class")
+			c.name, c.namespace = d.Text("metadata", "name"), d.Text("metadata", "namespace")
+			c.namePath, c.path, c.config["connector.class"] = "metadata.name", "spec.config.", d.Text("spec", "class")
 		case config != nil:
 			c.name, c.path = d.Text("name"), "config."
 		case d.Text("connector.class") != "":

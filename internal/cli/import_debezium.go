@@ -30,10 +30,12 @@ type importOptions struct {
 type connector struct {
 	document        manifest.Document
 	name, namespace string
-	// path leads to the options in the document, and router starts those of the EventRouter.
-	path, router string
-	config       map[string]string
-	read         map[string]bool
+	// namePath and path lead to the name and the options in the document.
+	namePath, path string
+	// router starts the options of the EventRouter.
+	router string
+	config map[string]string
+	read   map[string]bool
 	// differences change the messages, and notes do not change what consumers parse.
 	differences, notes []string
 	fault              error
@@ -105,7 +107,7 @@ func (c *connector) relayName(given string) string {
 	own := c.option("name", c.name)
 	name := strings.Trim(notInName.ReplaceAllString(strings.ToLower(own), "-"), "-")
 	if name == "" || strings.ContainsFunc(own, func(r rune) bool { return r < ' ' || r > '~' }) {
-		c.failf("name", "is missing, or has characters that a Kubernetes name cannot: give the relay one with --name")
+		c.fault = cmp.Or[error](c.fault, c.document.Faultf(c.namePath, "name is missing, or has characters that a Kubernetes name cannot: give the relay one with --name"))
 	}
 	return name
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"encoding/json"
 	"maps"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -48,6 +49,9 @@ func TestImportTakesAStrimziConnector(t *testing.T) {
 	assert.Equal(t, &v1alpha1.RelayKafka{KeyEncoding: "JSONWithSchema", ValueEncoding: "String"}, relay.Spec.Kafka)
 	assert.Equal(t, &v1alpha1.WALSource{Slot: "debezium", Publication: "dbz_publication"}, relay.Spec.Source.Postgres.WAL)
 	assert.Contains(t, r.err, "Note: transforms.router.table.expand.json.payload")
+
+	unfit := strings.Replace(readFile(t, "testdata/strimzi.yaml"), "name: legacy", "name: café", 1)
+	assert.Contains(t, plugin(t, unfit, "import", "debezium", "-").exits(t, exitError).err, "<stdin>:4: name is missing, or has")
 }
 
 // importWith imports the sample's bare config with some options changed.

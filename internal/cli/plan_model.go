@@ -228,12 +228,8 @@ func (pl *planner) resolvePolicy(r *plannedResource, resource *v1alpha1.Delivery
 			return nil
 		}
 	}
-	guarantee := string(p.Guarantee)
-	if p.Guarantee == delivery.ExactlyOnce {
-		guarantee += " in " + string(p.Boundary)
-	}
 	r.Summary = fmt.Sprintf("%s on %s: ordering %s, timeout %s, concurrency %d, management %s.",
-		guarantee, policy.BrokerName(access.Connection.Spec), p.Ordering, delivery.FormatDuration(p.Timeout), p.Concurrency, p.Management)
+		guaranteeOf(p), policy.BrokerName(access.Connection.Spec), p.Ordering, delivery.FormatDuration(p.Timeout), p.Concurrency, p.Management)
 	r.planAttempts(p)
 	return nil
 }
