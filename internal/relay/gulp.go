@@ -12,8 +12,8 @@ import (
 const (
 	// serverBuffer is the size of the pieces in which PostgreSQL sends a long result.
 	serverBuffer = 8192
-	gulpSize     = 128 << 10
-	gulpPause    = 500 * time.Microsecond
+	gulpSize     = 256 << 10
+	gulpPause    = 1500 * time.Microsecond
 )
 
 // gulpingConn reads a long result in few, large gulps. A reader that keeps up

@@ -187,14 +187,13 @@ func (p *poller) handOut(rows []Row) *pollReceipt {
 }
 
 func (p *poller) Settle(ctx context.Context, receipts []any) error {
-	var seqs []int64
-	var ids []string
-	for _, receipt := range receipts {
+	seqs, ids := receipts[0].(*pollReceipt).seqs, receipts[0].(*pollReceipt).ids
+	for _, receipt := range receipts[1:] {
 		seqs, ids = append(seqs, receipt.(*pollReceipt).seqs...), append(ids, receipt.(*pollReceipt).ids...)
 	}
 	t := p.Table
 	// IS TRUE keeps the pairs a hashed filter, where a join could turn quadratic.
-	listed := fmt.Sprintf("t.%[1]s = ANY ($1) AND ((t.%[1]s::int8, %[2]s) IN (SELECT * FROM unnest($1, $2))) IS TRUE", t.Order.SQL(), t.idSQL())
+	listed := fmt.Sprintf("t.%[1]s = ANY ($1) AND ((t.%[1]s::int8, %[2]s) IN (SELECT unnest($1), unnest($2))) IS TRUE", t.Order.SQL(), t.idSQL())
 	settled, err := p.run(ctx, query{sql: t.completeSQL(listed + " AND " + p.Fence), args: []any{seqs, ids}})
 	if err != nil {
 		return err

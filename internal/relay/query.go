@@ -96,11 +96,13 @@ func encodeArgs(types *pgtype.Map, args []any) (params [][]byte, oids []uint32, 
 		case int64:
 			oids[i] = pgtype.Int8OID
 		case []int64:
-			oids[i] = pgtype.Int8ArrayOID
+			oids[i], params[i] = pgtype.Int8ArrayOID, int8Array(value)
+			continue
 		case []bool:
 			oids[i] = pgtype.BoolArrayOID
 		case []string:
-			oids[i] = pgtype.TextArrayOID
+			oids[i], params[i] = pgtype.TextArrayOID, textArray(value)
+			continue
 		case nullableText:
 			oids[i], arg = pgtype.TextArrayOID, [][]byte(value)
 		case [][]byte:
@@ -111,6 +113,39 @@ func encodeArgs(types *pgtype.Map, args []any) (params [][]byte, oids []uint32, 
 		}
 	}
 	return params, oids, nil
+}
+
+// int8Array and textArray give the binary form of the lists that settle every row. The library's
+// encoder allocates for each element.
+func int8Array(values []int64) []byte {
+	array := beginArray(pgtype.Int8OID, len(values), 8*len(values))
+	for _, value := range values {
+		array = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint32(array, 8), uint64(value))
+	}
+	return array
+}
+
+func textArray(values []string) []byte {
+	size := 0
+	for _, value := range values {
+		size += len(value)
+	}
+	array := beginArray(pgtype.TextOID, len(values), size)
+	for _, value := range values {
+		array = append(binary.BigEndian.AppendUint32(array, uint32(len(value))), value...)
+	}
+	return array
+}
+
+// beginArray has room for count elements of size bytes in all.
+func beginArray(element uint32, count, size int) []byte {
+	const dimensions, flags, lowerBound = 1, 0, 1
+	header := [...]uint32{dimensions, flags, element, uint32(count), lowerBound}
+	array := make([]byte, 0, 4*(len(header)+count)+size)
+	for _, field := range header {
+		array = binary.BigEndian.AppendUint32(array, field)
+	}
+	return array
 }
 
 func int8Of(value []byte) int64 { return int64(binary.BigEndian.Uint64(value)) }

@@ -85,6 +85,9 @@ func (t *Table) Row(position int64, values [][]byte) Row {
 
 // topicOf is empty if a column that it needs is NULL.
 func (t *Table) topicOf(values [][]byte) string {
+	if len(t.topic) == 1 && t.topic[0].place < 0 {
+		return t.topic[0].text
+	}
 	var topic strings.Builder
 	for _, part := range t.topic {
 		switch {
