@@ -173,6 +173,23 @@ func (b *bench) dropBacklog(s shape) error {
 	return b.drop(db)
 }
 
+// dropSlots leaves one backlog, in its table alone. Poll has no slot, and another reader's would keep
+// the server from reusing its WAL files, so that each of Poll's deletes paid for new ones.
+func (b *bench) dropSlots(ctx context.Context, keep shape) error {
+	for s := range b.backlogs {
+		if s != keep {
+			if err := b.dropBacklog(s); err != nil {
+				return err
+			}
+		}
+	}
+	db, err := b.backlog(ctx, keep)
+	if err == nil {
+		_, err = db.pool.Exec(ctx, "SELECT pg_drop_replication_slot($1)", db.name)
+	}
+	return err
+}
+
 func (b *bench) dropBacklogs() (err error) {
 	for s := range b.backlogs {
 		err = errors.Join(err, b.dropBacklog(s))

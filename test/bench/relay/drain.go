@@ -80,7 +80,18 @@ func (b *bench) compareDrains(ctx context.Context, scenario string, s shape, rou
 	); err != nil {
 		return err
 	}
-	return b.compare(scenario, rounds, trial{subjectPoll, b.drainOf(ctx, s, b.waybill(relayspec.ModePoll), b.openTopic)})
+	return b.pollDrain(ctx, scenario, s, rounds)
+}
+
+// pollDrain uses up the backlog's slot, and so the backlog.
+func (b *bench) pollDrain(ctx context.Context, scenario string, s shape, rounds int) error {
+	if !b.wants(subjectPoll) {
+		return nil
+	}
+	if err := b.dropSlots(ctx, s); err != nil {
+		return err
+	}
+	return errors.Join(b.compare(scenario, rounds, trial{subjectPoll, b.drainOf(ctx, s, b.waybill(relayspec.ModePoll), b.openTopic)}), b.dropBacklog(s))
 }
 
 func (b *bench) drains(ctx context.Context) error {
@@ -93,10 +104,8 @@ func (b *bench) hotKey(ctx context.Context) error {
 	}
 	s := standard(b.rows)
 	s.keys = 1
-	return errors.Join(b.compare(scenarioHotKey, b.rounds,
-		trial{subjectDebezium, b.drainOf(ctx, s, b.debezium(b.fastest()), b.openTopic)},
-		trial{subjectPoll, b.drainOf(ctx, s, b.waybill(relayspec.ModePoll), b.openTopic)},
-	), b.dropBacklog(s))
+	return errors.Join(b.compare(scenarioHotKey, b.rounds, trial{subjectDebezium, b.drainOf(ctx, s, b.debezium(b.fastest()), b.openTopic)}),
+		b.pollDrain(ctx, scenarioHotKey, s, b.rounds), b.dropBacklog(s))
 }
 
 func (b *bench) sizes(ctx context.Context) error {
@@ -110,8 +119,7 @@ func (b *bench) sizes(ctx context.Context) error {
 // tenfold shows that the relay's rate and memory hold. It leaves Debezium out, which streams at one rate anyway.
 func (b *bench) tenfold(ctx context.Context) error {
 	s := standard(10 * b.rows)
-	return errors.Join(b.stopConnect(), b.compare("drain of a tenfold backlog", 1,
-		trial{subjectWAL, b.drainOf(ctx, s, b.waybill(relayspec.ModeWAL), b.openTopic)},
-		trial{subjectPoll, b.drainOf(ctx, s, b.waybill(relayspec.ModePoll), b.openTopic)},
-	), b.dropBacklog(s))
+	const scenario = "drain of a tenfold backlog"
+	return errors.Join(b.stopConnect(), b.compare(scenario, 1, trial{subjectWAL, b.drainOf(ctx, s, b.waybill(relayspec.ModeWAL), b.openTopic)}),
+		b.pollDrain(ctx, scenario, s, 1), b.dropBacklog(s))
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -70,6 +71,8 @@ func main() {
 	flag.StringVar(&o.profiles, "profiles", "", "a folder for a CPU profile of each run of the relay")
 	flag.StringVar(&o.relayBuild, "relay", "bin/relay", "the relay's program")
 	flag.Parse()
+	// The consumer shares the cores with every subject, so it spends memory to spare them.
+	debug.SetGCPercent(400)
 	if o.small {
 		o.rows, o.rounds, o.window = 2000, 1, 300*time.Millisecond
 	}

@@ -41,10 +41,13 @@ func (b *bench) rabbitMQ(ctx context.Context) error {
 		}
 	}
 	s := standard(b.rows)
-	return b.compare(scenarioRabbitMQ, b.rounds,
+	if err := b.dropSlots(ctx, s); err != nil {
+		return err
+	}
+	return errors.Join(b.compare(scenarioRabbitMQ, b.rounds,
 		trial{subjectPoll, b.drainOf(ctx, s, b.waybill(relayspec.ModePoll), b.openQueue)},
 		trial{subjectBare, b.bareDrain(ctx, s, window)},
-		trial{subjectWatermill, b.watermillDrain(ctx, standard(max(100, b.rows/250)))})
+		trial{subjectWatermill, b.watermillDrain(ctx, standard(max(100, b.rows/250)))}), b.dropBacklog(s))
 }
 
 func (b *bench) openQueue(_ context.Context, count *tally) (_ *destination, err error) {
@@ -153,10 +156,12 @@ func publishBare(ctx context.Context, to *destination, s shape, bodies [][]byte,
 		return err
 	}
 	confirms := channel.NotifyPublish(make(chan amqp.Confirmation, window))
+	began := time.Now()
 	for sent, confirmed := 0, 0; confirmed < s.rows; {
 		if sent < s.rows && sent-confirmed < window {
 			if err := channel.PublishWithContext(ctx, to.name, to.name, true, false, amqp.Publishing{
 				DeliveryMode: amqp.Persistent, MessageId: rowID(sent), Body: bodies[sent%len(bodies)],
+				ContentType: "application/json", Timestamp: began,
 				Headers: amqp.Table{delivery.HeaderKey: fmt.Sprintf("order-%d", sent%s.keys)},
 			}); err != nil {
 				return err
