@@ -64,7 +64,7 @@ func kafkaRights(p *topology.Policy, consumer string) (r rights) {
 		return r
 	}
 	r.grant(consumer, "Read", source, group)
-	r.grant(consumer, "Read Write DescribeConfigs", derived...)
+	r.grant(consumer, "Read Write", derived...)
 	if p.Boundary == delivery.KafkaTransaction {
 		r.grant(consumer, "Write", "transactional id "+k.Group+".waybill.*", "its output topics")
 	}

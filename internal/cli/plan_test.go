@@ -58,7 +58,7 @@ DeliveryPolicy default/payments
     manager   Create, AlterConfigs, Alter, Delete   topic orders, topic pay.orders.*
     manager   Describe                              the cluster
     consumer  Read                                  topic orders, group pay
-    consumer  Read, Write, DescribeConfigs          topic pay.orders.*
+    consumer  Read, Write                           topic pay.orders.*
     replays   Read, Write, Delete, DescribeConfigs  topic pay.orders.dlq
     replays   Write, DescribeConfigs                topic pay.orders.replay
   Note: BrokerConnection default/kafka is not in the manifests, so its kind of broker, grants and floors were not checked.

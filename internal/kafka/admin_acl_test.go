@@ -123,7 +123,7 @@ func testWorkloadACLs(t *testing.T, cluster *sandbox.Kafka) {
 	grant := granter(t, m.KafkaSpace, "consumer")
 	grant(literalACL().Topics(topic), kadm.OpRead)
 	grant(literalACL().Groups(group), kadm.OpRead)
-	grant(prefixedACL().Topics(group+"."+topic+"."), kadm.OpRead, kadm.OpWrite, kadm.OpDescribeConfigs)
+	grant(prefixedACL().Topics(group+"."+topic+"."), kadm.OpRead, kadm.OpWrite)
 	grant(prefixedACL().TransactionalIDs(group+".waybill."), kadm.OpWrite)
 	m.converge(p)
 	m.AwaitTopic(t, p.Kafka.DeadLetterTopic) // a broker that has the topic has the earlier ACLs
