@@ -11,12 +11,12 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/waybill-operator/waybill/api/v1alpha1"
-	"github.com/waybill-operator/waybill/controllers"
 	"github.com/waybill-operator/waybill/test/testenv"
 	"github.com/waybill-operator/waybill/test/testenv/kube"
 )
@@ -43,7 +43,8 @@ type cluster struct {
 func newCluster(m *meter, k *testenv.KafkaSpace) *cluster {
 	log.SetLogger(logr.Discard())
 	c := &cluster{meter: m, env: kube.New(m), pluginPath: testenv.Binary(m, "kubectl-waybill")}
-	scheme, err := controllers.NewScheme()
+	scheme := runtime.NewScheme()
+	err := v1alpha1.AddToScheme(scheme)
 	m.check(err)
 	c.cache, err = cache.New(c.env.Config, cache.Options{Scheme: scheme, DefaultTransform: cache.TransformStripManagedFields()})
 	m.check(err)

@@ -106,7 +106,7 @@ func deduplicator(m *meter, settings delivery.Settings, n int, called func()) de
 
 // openInbox leaves the statistics of a marker table as they are for days after a consumer has joined it.
 func openInbox(m *meter, config inbox.Config, others int) (*testenv.Database, *inbox.Inbox) {
-	db := m.database()
+	db := testenv.Postgres(m)
 	box, err := inbox.Open(m.Context(), db.Pool, config)
 	m.check(err)
 	m.Cleanup(box.Close)
@@ -129,7 +129,7 @@ func prune(m *meter, n int) {
 
 // sideEffects makes n calls that succeed, and n whose replies are lost while the provider cannot be asked.
 func sideEffects(m *meter, n int) {
-	db, ctx, away := m.database(), m.Context(), errors.New("the provider is away")
+	db, ctx, away := testenv.Postgres(m), m.Context(), errors.New("the provider is away")
 	answer := away
 	charges, err := ledger.Open(ctx, db.Pool, ledger.Config{Effect: "charge", Lookup: func(_ context.Context, key string) (string, error) { return key, answer }})
 	m.check(err)
@@ -176,7 +176,7 @@ func sideEffects(m *meter, n int) {
 }
 
 func insertRows(m *meter, n int) {
-	db := m.database()
+	db := testenv.Postgres(m)
 	schema, err := outboxes.Default.Schema()
 	m.check(err)
 	db.Exec(m, schema)
@@ -191,26 +191,22 @@ func insertRows(m *meter, n int) {
 	})
 }
 
-// transform runs from the first call until a reader of committed records, in this process too, has all the outputs.
+// transform runs until a reader of committed records, in this process too, has all the outputs.
 func transform(m *meter, n int) {
 	settings := delivery.DefaultSettings()
 	settings.Guarantee, settings.Boundary = delivery.ExactlyOnce, delivery.KafkaTransaction
 	s := subscribe(m, subscription.Kafka, settings)
 	labels := s.Kafka.CreateTopic(m, "labels", 3, nil)
 	s.Publish(m, subscription.Numbered("order", n)...)
-	gate := newGate()
 	c, err := consumer.NewKafkaTransaction(s.Config(), func(_ context.Context, message *consumer.Message) ([]delivery.Message, error) {
-		gate.pass()
 		return []delivery.Message{{Topic: labels, Key: message.Key, Payload: message.Payload}}, nil
 	})
 	m.check(err)
-	subscription.Run(m, c)
 	reader := s.Kafka.Client(m, kgo.ConsumeTopics(labels), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	ctx, cancel := context.WithTimeout(m.Context(), patience)
 	defer cancel()
-	m.await("the first message", gate.reached.Load)
 	m.inProcess("", n, func() func() {
-		close(gate.open)
+		subscription.Run(m, c)
 		for seen := map[string]bool{}; len(seen) < n; {
 			fetches := reader.PollFetches(ctx)
 			m.check(fetches.Err())

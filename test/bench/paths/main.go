@@ -12,6 +12,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/waybill-operator/waybill/hack/sandbox"
+	"github.com/waybill-operator/waybill/test/testenv"
 	"github.com/waybill-operator/waybill/test/testenv/example"
 )
 
@@ -42,31 +44,42 @@ func main() {
 	}
 	slog.SetDefault(slog.New(slog.NewJSONHandler(io.Discard, nil)))
 
-	var all results
-	for _, p := range paths {
-		counts := []int{p.small, p.large}
-		switch {
-		case *list:
-			fmt.Printf("%-36s %+v\n", p.name, p.sizes)
-			continue
-		case *smoke:
-			counts = []int{p.smoke}
-		case *tenfold:
-			counts[1] = p.tenfold
-		}
-		for _, n := range counts {
-			all.run(p, n)
-		}
-	}
 	if *list {
+		for _, p := range paths {
+			fmt.Printf("%-36s %+v\n", p.name, p.sizes)
+		}
 		return
 	}
+	all := runAll(paths, func(s sizes) []int {
+		switch {
+		case *smoke:
+			return []int{s.smoke}
+		case *tenfold:
+			return []int{s.small, s.tenfold}
+		}
+		return []int{s.small, s.large}
+	})
 	if err := all.write(); err != nil {
 		fail("%v", err)
 	}
 	if len(all.failures) > 0 {
 		fail("these failed: %q", all.failures)
 	}
+}
+
+func runAll(paths []path, counts func(sizes) []int) *results {
+	scope := example.Begin("paths")
+	defer scope.End()
+	// The sandbox's server is in another process namespace, where its CPU time cannot be read.
+	server := testenv.StartPostgres(scope, sandbox.PostgresConfig{FullSpeed: true})
+	example.Check(os.Setenv("POSTGRES_URL", server.URL()))
+	all := &results{postmaster: server.PID(), costs: map[string][]cost{}}
+	for _, p := range paths {
+		for _, n := range counts(p.sizes) {
+			all.run(p, n)
+		}
+	}
+	return all
 }
 
 func fail(format string, args ...any) {

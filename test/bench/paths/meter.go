@@ -31,9 +31,11 @@ type cost struct {
 func (c cost) each(total time.Duration) float64 { return total.Seconds() * 1e6 / float64(c.items) }
 
 type results struct {
-	steps    []string
-	costs    map[string][]cost
-	failures []string
+	// postmaster is the process of the database server.
+	postmaster int
+	steps      []string
+	costs      map[string][]cost
+	failures   []string
 }
 
 // meter is a path's scope at one size.
@@ -41,8 +43,6 @@ type meter struct {
 	testing.TB
 	results *results
 	size    int
-	// postmaster is set once the path has a database.
-	postmaster int
 }
 
 func (m *meter) check(err error) { require.NoError(m, err) }
@@ -53,14 +53,6 @@ func (m *meter) await(what string, done func() bool) {
 			m.Fatalf("waited %s for %s", patience, what)
 		}
 	}
-}
-
-func (m *meter) database() *testenv.Database {
-	db := testenv.Postgres(m)
-	var err error
-	m.postmaster, err = report.Parent(m.number(db, `SELECT pid FROM pg_stat_activity WHERE backend_type = 'checkpointer'`))
-	m.check(err)
-	return db
 }
 
 func (m *meter) number(db *testenv.Database, sql string, args ...any) (n int) {
@@ -88,10 +80,9 @@ func (m *meter) measure(step string, items, pid int, work func() (check func()))
 
 func (m *meter) cpuTimes(pid int) (subject, postgres time.Duration) {
 	subject, err := report.CPUTime(pid)
-	if m.check(err); m.postmaster != 0 {
-		postgres, err = report.FamilyCPUTime(m.postmaster)
-		m.check(err)
-	}
+	m.check(err)
+	postgres, err = report.FamilyCPUTime(m.results.postmaster)
+	m.check(err)
 	return subject, postgres
 }
 
@@ -122,9 +113,7 @@ func (m *meter) command(step string, items int, mark string, cmd *exec.Cmd) {
 
 func (m *meter) record(step string, c cost) {
 	r, name := m.results, strings.TrimSuffix(m.Name()+": "+step, ": ")
-	if c.size = m.size; r.costs == nil {
-		r.costs = map[string][]cost{}
-	}
+	c.size = m.size
 	if !slices.Contains(r.steps, name) {
 		r.steps = append(r.steps, name)
 	}

@@ -87,7 +87,7 @@ type outbox struct {
 }
 
 func (s shape) open(m *meter) *outbox {
-	o := &outbox{meter: m, shape: s, db: m.database()}
+	o := &outbox{meter: m, shape: s, db: testenv.Postgres(m)}
 	o.db.Exec(m, `CREATE TABLE outbox (seq bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, id bigint NOT NULL, kind int NOT NULL,
 		key text, payload `+cmp.Or(s.payloadType, "jsonb")+`, headers jsonb, sent_at timestamptz);`+s.alter)
 	o.config = relayspec.Config{Owner: "bench", Postgres: relayspec.Postgres{URI: o.db.URL, Table: "outbox"}}

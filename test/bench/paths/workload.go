@@ -13,7 +13,6 @@ import (
 	"runtime/debug"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/waybill-operator/waybill/pkg/consumer"
@@ -55,23 +54,9 @@ func subscribe(m *meter, broker subscription.Broker, settings delivery.Settings)
 	return subscription.New(m, broker, settings)
 }
 
-// gate holds handlers until the clock runs, which leaves out connecting and joining a group.
-type gate struct {
-	reached atomic.Bool
-	open    chan struct{}
-}
-
-func newGate() *gate { return &gate{open: make(chan struct{})} }
-
-func (g *gate) pass() {
-	g.reached.Store(true)
-	<-g.open
-}
-
 // service is the handler's side of a workload.
 type service struct {
 	workload
-	*gate
 	mu sync.Mutex
 	// done holds the messages that have had their last answer, and next the one that each key has come to.
 	done  map[int]bool
@@ -80,7 +65,6 @@ type service struct {
 }
 
 func (s *service) handle(id string, attempt, bytes int) error {
-	s.pass()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	i, err := strconv.Atoi(id)
@@ -124,7 +108,8 @@ func (w workload) drain(m *meter, broker subscription.Broker, n int) {
 	}
 	s.Publish(m, messages...)
 
-	handler, pid := &service{workload: w, gate: newGate(), done: map[int]bool{}, next: map[int]int{}}, os.Getpid()
+	debug.FreeOSMemory()
+	handler, pid := &service{workload: w, done: map[int]bool{}, next: map[int]int{}}, os.Getpid()
 	if w.dispatched {
 		server := httptest.NewServer(handler)
 		m.Cleanup(server.Close)
@@ -136,10 +121,7 @@ func (w workload) drain(m *meter, broker subscription.Broker, n int) {
 		m.check(err)
 		subscription.Run(m, c)
 	}
-	m.await("the first message", handler.reached.Load)
-	debug.FreeOSMemory()
 	m.measure("", n, pid, func() func() {
-		close(handler.open)
 		m.await("every message", func() bool {
 			handler.mu.Lock()
 			defer handler.mu.Unlock()

@@ -46,15 +46,6 @@ func FamilyCPUTime(pid int) (time.Duration, error) {
 	return total, nil
 }
 
-// Parent returns the id of the parent of a running process.
-func Parent(pid int) (int, error) {
-	value, err := procField(fmt.Sprintf("/proc/%d/status", pid), "PPid")
-	if err != nil {
-		return 0, err
-	}
-	return strconv.Atoi(value)
-}
-
 // ResetPeakRSS has PeakRSS count from now.
 func ResetPeakRSS(pid int) error {
 	return os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", pid), []byte("5"), 0)
