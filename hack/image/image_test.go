@@ -5,7 +5,9 @@ import (
 	"errors"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -15,14 +17,18 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func build(t *testing.T) v1.Image {
+func write(t *testing.T) string {
 	dir := t.TempDir()
 	for _, program := range Programs {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, program), []byte(program), 0o700))
 	}
 	archive := filepath.Join(dir, "image.tar")
 	require.NoError(t, Waybill(dir, "waybill:dev").Write(archive))
-	image, err := tarball.ImageFromPath(archive, nil)
+	return archive
+}
+
+func build(t *testing.T) v1.Image {
+	image, err := tarball.ImageFromPath(write(t), nil)
 	require.NoError(t, err)
 	return image
 }
@@ -54,6 +60,33 @@ func TestImageAgreesWithTheDockerfile(t *testing.T) {
 	for _, program := range Programs {
 		assert.Contains(t, string(dockerfile), " ./cmd/"+program)
 	}
+}
+
+func TestDockerfileCopiesEveryPackageOfThePrograms(t *testing.T) {
+	dockerfile, err := os.ReadFile("../../Dockerfile")
+	require.NoError(t, err)
+	args := []string{"list", "-deps", "-f", "{{with .Module}}{{if .Main}}{{slice $.ImportPath (len .Path)}}{{end}}{{end}}"}
+	for _, program := range Programs {
+		args = append(args, "../../cmd/"+program)
+	}
+	packages, err := exec.CommandContext(t.Context(), "go", args...).Output()
+	require.NoError(t, err)
+	require.Contains(t, string(packages), "/cmd/manager")
+	for pkg := range strings.FieldsSeq(string(packages)) {
+		top := strings.Split(pkg, "/")[1]
+		assert.Contains(t, string(dockerfile), "\nCOPY "+top+" "+top+"\n", pkg)
+	}
+}
+
+func TestUnpackGivesBackTheTagAndThePrograms(t *testing.T) {
+	spec, err := Unpack(write(t), t.TempDir())
+	require.NoError(t, err)
+	assert.Equal(t, []string{"waybill:dev"}, spec.Tags)
+	content, err := os.ReadFile(spec.Files["/relay"])
+	require.NoError(t, err)
+	assert.Equal(t, "relay", string(content))
+	_, err = exec.LookPath(spec.Files["/relay"])
+	assert.NoError(t, err, "it must be executable")
 }
 
 func TestSameFilesGiveTheSameDigest(t *testing.T) {

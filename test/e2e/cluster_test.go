@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -23,12 +24,18 @@ import (
 
 const demo = stack.DemoNamespace
 
-// cluster is the sandbox with the chart installed.
+// cluster is the sandbox with the packaged chart installed.
 type cluster struct {
 	*stack.Sandbox
 	endpoints sandbox.Endpoints
 	db        *testenv.Database
 	kafka     *testenv.KafkaSpace
+	packages  packages
+	// logged has the ids committed so far for each topic, and posted those for the dispatcher.
+	logged map[string][]string
+	posted []string
+	// taken has the ids that have been read from any queue.
+	taken firstCopies
 }
 
 func install(t *testing.T) *cluster {
@@ -39,21 +46,22 @@ func install(t *testing.T) *cluster {
 	require.NoError(t, err)
 	t.Cleanup(pool.Close)
 	c := &cluster{
-		Sandbox: box, endpoints: endpoints,
+		Sandbox: box, endpoints: endpoints, logged: map[string][]string{},
 		db: &testenv.Database{URL: endpoints.PostgresURL, Pool: pool}, kafka: testenv.Kafka(t),
 	}
-	require.NoError(t, box.StartKubernetes(t.Context()))
+	started := make(chan error, 1)
+	go func() { started <- box.StartKubernetes(t.Context()) }()
+	c.packages = makePackages(t)
+	require.NoError(t, <-started)
 	require.Empty(t, c.kubectl(t, demo, "get", "namespace", demo, "--ignore-not-found"),
 		"this test installs and uninstalls the chart, so it needs a new sandbox: run `make test PKGS=./test/e2e`")
-	for _, program := range image.Programs {
-		testenv.Binary(t, program)
-	}
 	t.Cleanup(func() {
 		if t.Failed() {
 			box.Diagnose(context.Background(), t.Output())
 		}
 	})
-	require.NoError(t, box.Install(t.Context(), t.Output()))
+	require.NoError(t, box.Import(t.Context(), c.packages.file(t, "waybill-image-*.tar")))
+	require.NoError(t, box.InstallChart(t.Context(), c.packages.chart(t), "--set=image.repository="+repository, "--set=image.tag="+packagedTag))
 	return c
 }
 
@@ -123,28 +131,35 @@ func (c *cluster) channel(t *testing.T) *amqp.Channel {
 	return (&testenv.VHost{URL: c.endpoints.RabbitMQ.URL("/")}).Channel(t)
 }
 
-// take acknowledges messages of a queue until it has seen n ids, and returns them in the order of
-// their first copies.
+// take acknowledges messages of a queue until it has seen n ids that it never took before, and
+// returns those in the order of their first copies.
 func (c *cluster) take(t *testing.T, queue string, n int) []string {
 	t.Helper()
-	channel, seen := c.channel(t), firstCopies{}
-	testenv.WaitFor(t, fmt.Sprintf("%d messages in %s", n, queue), func() bool {
-		for {
-			message, ok, err := channel.Get(queue, false)
-			require.NoError(t, err)
-			if !ok {
-				return len(seen) >= n
-			}
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+	defer cancel()
+	channel, before := c.channel(t), len(c.taken)
+	require.NoError(t, channel.Qos(500, 0, false))
+	messages, err := channel.Consume(queue, "", false, false, false, false, nil)
+	require.NoError(t, err)
+	for len(c.taken) < before+n {
+		select {
+		case message := <-messages:
 			require.NoError(t, message.Ack(false))
-			seen.add(message.MessageId)
+			c.taken.add(message.MessageId)
+		case <-ctx.Done():
+			t.Fatalf("%d of %d messages are in %s", len(c.taken)-before, n, queue)
 		}
-	})
-	return seen
+	}
+	require.NoError(t, channel.Close())
+	return c.taken[before:]
 }
 
-// read reads a topic from its start until it has seen n ids, and returns them with the last record.
-func (c *cluster) read(t *testing.T, topic string, n int) (ids []string, last *kgo.Record) {
+// awaitTopic checks that a topic holds, in order, what it held before and then the given ids. It
+// returns the last record.
+func (c *cluster) awaitTopic(t *testing.T, topic string, committed []string) (last *kgo.Record) {
 	t.Helper()
+	c.logged[topic] = append(c.logged[topic], committed...)
+	n := len(c.logged[topic])
 	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
 	defer cancel()
 	client, seen := c.kafka.Client(t, kgo.ConsumeTopics(topic)), firstCopies{}
@@ -159,7 +174,20 @@ func (c *cluster) read(t *testing.T, topic string, n int) (ids []string, last *k
 			}
 		}
 	}
-	return seen, last
+	assert.Equal(t, c.logged[topic], []string(seen), topic)
+	return last
+}
+
+// awaitPosts does the same for the Idempotency-Keys that the dispatcher has posted.
+func (c *cluster) awaitPosts(t *testing.T, committed []string) {
+	t.Helper()
+	c.posted = append(c.posted, committed...)
+	var firstPosts []string
+	testenv.WaitFor(t, "a POST for every row", func() bool {
+		firstPosts = c.column(t, "SELECT idempotency_key FROM posts GROUP BY 1 ORDER BY min(n)")
+		return len(firstPosts) >= len(c.posted)
+	})
+	assert.Equal(t, c.posted, firstPosts, "through the dispatcher")
 }
 
 // firstCopies lists ids without the duplicates that at-least-once delivery allows.

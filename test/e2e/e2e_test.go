@@ -3,7 +3,6 @@ package e2e
 import (
 	"crypto/rand"
 	"fmt"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -19,6 +18,8 @@ import (
 const (
 	rows   = 50
 	tenant = "billing"
+	// invoiceTopic is where the relay of the Debezium table sends the aggregate type invoice.
+	invoiceTopic = "outbox.event.invoice"
 )
 
 // The steps build on each other, so the first failure ends the test.
@@ -37,8 +38,11 @@ func TestFromHelmInstallToUninstall(t *testing.T) {
 		{"the replay sample completes", c.replaySampleCompletes},
 		{"a flow crosses namespaces with its own credentials", c.flowCrossesNamespaces},
 		{"the manager has the rights that it needs and no more", c.rightsAreEnough},
-		{"an upgrade to chosen namespaces leaves the relays running", c.upgrade},
+		{"the packaged plugin prints the audit", c.packagedPluginAudits},
+		{"an upgrade to chosen namespaces leaves the relays running", c.narrowToNamespaces},
+		{"an upgrade to a new image under load loses nothing", c.upgradeUnderLoad},
 		{"uninstalling keeps resources and messages", c.uninstall},
+		{"install.yaml takes them up again", c.installWithoutHelm},
 	} {
 		if !t.Run(step.name, step.run) {
 			return
@@ -62,33 +66,25 @@ func (c *cluster) rowsReachRabbitMQ(t *testing.T) {
 }
 
 func (c *cluster) rowsReachKafka(t *testing.T) {
-	committed := c.commit(t, "inventory_outbox", "inventory.reserved", rows)
-	arrived, last := c.read(t, "inventory.reserved", rows)
-	assert.Equal(t, committed, arrived)
+	last := c.awaitTopic(t, "inventory.reserved", c.commit(t, "inventory_outbox", "inventory.reserved", rows))
 	assert.Equal(t, "customer-7", string(last.Key))
 }
 
 func (c *cluster) debeziumTableReachesKafka(t *testing.T) {
-	const topic, id = "outbox.event.invoice", "7f0d4a36-5a3e-4c57-9d0b-0c2f6a1b8e11"
+	const topic, id = invoiceTopic, "7f0d4a36-5a3e-4c57-9d0b-0c2f6a1b8e11"
 	_, err := c.kafka.Admin.CreateTopic(t.Context(), 1, 3, nil, topic)
 	require.NoError(t, err)
 	c.kafka.AwaitTopic(t, topic)
 	c.db.Exec(t, `BEGIN; INSERT INTO outboxevent VALUES ('`+id+`', 'invoice', '42', 'Issued', '{"total": 5}'); DELETE FROM outboxevent; COMMIT`)
-	arrived, record := c.read(t, topic, 1)
-	assert.Equal(t, []string{id}, arrived)
+	record := c.awaitTopic(t, topic, []string{id})
 	assert.Equal(t, "42", string(record.Key))
 	assert.JSONEq(t, `{"total": 5}`, string(record.Value))
 }
 
 func (c *cluster) dispatcherPosts(t *testing.T) {
-	c.commit(t, "payments_outbox", "payment.collected", rows)
-	var firstPosts []string
-	testenv.WaitFor(t, "a POST for every row", func() bool {
-		firstPosts = c.column(t, `SELECT convert_from(body, 'UTF8')::jsonb->>'n' FROM posts GROUP BY idempotency_key, body ORDER BY min(n)`)
-		return len(firstPosts) >= rows
-	})
-	assert.Equal(t, c.column(t, "SELECT generate_series(1, $1)::text", rows), firstPosts)
-	assert.Len(t, c.column(t, "SELECT DISTINCT idempotency_key FROM posts"), rows)
+	c.awaitPosts(t, c.commit(t, "payments_outbox", "payment.collected", rows))
+	assert.Equal(t, c.column(t, "SELECT generate_series(1, $1)::text", rows),
+		c.column(t, `SELECT convert_from(body, 'UTF8')::jsonb->>'n' FROM posts GROUP BY idempotency_key, body ORDER BY min(n)`))
 }
 
 const replay = `apiVersion: waybill.dev/v1alpha1
@@ -207,42 +203,4 @@ func (c *cluster) rightsAreEnough(t *testing.T) {
 	log := c.managerLog(t)
 	assert.NotContains(t, log, "forbidden")
 	assert.NotContains(t, log, c.endpoints.RabbitMQ.Password)
-}
-
-func (c *cluster) upgrade(t *testing.T) {
-	relays := func() string {
-		return c.kubectl(t, demo, "get", "pods", "--selector=app.kubernetes.io/component=relay",
-			"--output=custom-columns=:metadata.name,:status.containerStatuses[0].restartCount")
-	}
-	before := relays()
-	c.helm(t, "upgrade", stack.Release, filepath.Join(testenv.Root(t), "charts", "waybill"), "--reuse-values", "--set=watchNamespaces={"+demo+","+tenant+"}")
-	assert.False(t, c.managerCan(t, "default", "get", "secrets"))
-	testenv.WaitFor(t, "the old manager to go", func() bool {
-		return len(strings.Fields(c.kubectl(t, stack.ReleaseNamespace, "get", "pods", "--output=name"))) == 1
-	})
-	c.apply(t, tenant, `apiVersion: waybill.dev/v1alpha1
-kind: DeliveryPolicy
-metadata: {name: archive}
-spec:
-  connectionRef: {name: rabbitmq, namespace: demo}
-  rabbitmq: {exchange: billing.events, routingKeys: [invoice.paid], queue: billing.archive}
-`)
-	c.awaitReady(t, tenant, "deliverypolicy/archive")
-	committed := c.commit(t, "billing_outbox", "invoice.paid", rows)
-	assert.Equal(t, committed, c.take(t, "billing.archive", rows))
-	c.awaitReady(t, demo, "deliverypolicies,outboxrelays", "--all")
-	assert.Equal(t, before, relays())
-	assert.NotContains(t, c.managerLog(t), "forbidden")
-}
-
-func (c *cluster) uninstall(t *testing.T) {
-	inventory := func() string { return c.kubectl(t, demo, "get", "crds,waybill", "--output=name") }
-	before := inventory()
-	require.Contains(t, before, "deliverypolicy.waybill.dev/inventory")
-	committed := c.commit(t, "outbox", "order.placed", rows)
-	c.helm(t, "uninstall", stack.Release)
-	assert.Empty(t, c.kubectl(t, stack.ReleaseNamespace, "get", "deployments", "--output=name"))
-	assert.Equal(t, before, inventory())
-	committed = append(committed, c.commit(t, "outbox", "order.placed", rows)...)
-	assert.Equal(t, committed, c.take(t, "inventory.orders", 2*rows))
 }

@@ -1,5 +1,5 @@
-// Package e2e installs the chart with Helm, under its own RBAC and restricted Pod Security, and
-// follows rows from PostgreSQL to the brokers through real pods.
+// Package e2e installs what `make dist` packs, under the chart's own RBAC and restricted Pod
+// Security, and follows rows from PostgreSQL to the brokers through real pods.
 package e2e
 
 import (

@@ -74,6 +74,13 @@ func installCommand(box *stack.Sandbox) *cobra.Command {
 	}
 }
 
+func loadCommand(box *stack.Sandbox) *cobra.Command {
+	return &cobra.Command{
+		Use: "load ARCHIVE", Short: "Give the cluster the image in an archive, as a registry would", Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error { return box.Import(cmd.Context(), args[0]) },
+	}
+}
+
 func downCommand(box *stack.Sandbox) *cobra.Command {
 	return &cobra.Command{
 		Use: "down", Short: "Stop the sandbox and remove its data", Args: cobra.NoArgs,

@@ -55,7 +55,7 @@ func run(ctx context.Context) error {
 	}
 	root.AddCommand(
 		upCommand(box), downCommand(box), statusCommand(box), execCommand(box), runCommand(), serverCommand(box), serveCommand(box),
-		installCommand(box), fetchCommand(), toolCommand(), imageCommand(),
+		installCommand(box), loadCommand(box), fetchCommand(), toolCommand(), imageCommand(),
 	)
 	return root.ExecuteContext(ctx)
 }

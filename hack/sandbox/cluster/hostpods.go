@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"sync"
 	"time"
@@ -80,6 +81,19 @@ func (h *HostPods) Load(_ context.Context, spec image.Spec) error {
 		h.images[tag] = spec
 	}
 	return nil
+}
+
+// Import unpacks the image in an archive, for pods to run from.
+func (h *HostPods) Import(ctx context.Context, archive string) error {
+	dir, err := os.MkdirTemp(h.plane.dir, "image")
+	if err != nil {
+		return err
+	}
+	spec, err := image.Unpack(archive, dir)
+	if err != nil {
+		return err
+	}
+	return h.Load(ctx, spec)
 }
 
 // KillPod crashes a pod's process, which then starts again.

@@ -88,7 +88,12 @@ func (n *Node) Load(ctx context.Context, spec image.Spec) error {
 	if err := spec.Write(archive.Name()); err != nil {
 		return err
 	}
-	return n.runCtr(ctx, "--namespace=k8s.io", "images", "import", archive.Name())
+	return n.Import(ctx, archive.Name())
+}
+
+// Import makes the image in an archive known to the node.
+func (n *Node) Import(ctx context.Context, archive string) error {
+	return n.runCtr(ctx, "--namespace=k8s.io", "images", "import", archive)
 }
 
 // KillPod sends SIGKILL to a pod's containers, which the kubelet then starts again. Even a forced

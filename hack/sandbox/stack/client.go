@@ -48,6 +48,15 @@ func (s *Sandbox) Load(ctx context.Context, spec image.Spec) error {
 	return s.call(ctx, http.MethodPost, "/image", spec, nil)
 }
 
+// Import makes the image in an archive known to the cluster.
+func (s *Sandbox) Import(ctx context.Context, archive string) error {
+	archive, err := filepath.Abs(archive)
+	if err != nil {
+		return err
+	}
+	return s.call(ctx, http.MethodPost, "/image-archive", archive, nil)
+}
+
 // KillPod crashes a pod's program, which then starts again.
 func (s *Sandbox) KillPod(ctx context.Context, namespace, name string) error {
 	return s.call(ctx, http.MethodPost, "/kill-pod/"+namespace+"/"+name, nil, nil)

@@ -34,14 +34,8 @@ metadata:
 `, name)
 }
 
-// Install installs or upgrades the chart with an image of the programs in bin/. It then gives
-// DemoNamespace the connections kafka and rabbitmq and the Secret postgres. Like Kubectl and Helm
-// it must run inside the sandbox: see Enter.
+// Install is InstallChart with the checkout's chart and an image of the programs in bin/.
 func (s *Sandbox) Install(ctx context.Context, progress io.Writer, helmFlags ...string) error {
-	status, err := s.Status(ctx)
-	if err != nil {
-		return err
-	}
 	if err := s.StartKubernetes(ctx); err != nil {
 		return err
 	}
@@ -59,13 +53,20 @@ func (s *Sandbox) Install(ctx context.Context, progress io.Writer, helmFlags ...
 		return err
 	}
 	_, _ = fmt.Fprintln(progress, "installing the chart")
+	return s.InstallChart(ctx, filepath.Join(root, "charts", "waybill"), append(helmFlags, "--set-string=image.tag="+tag)...)
+}
+
+// InstallChart installs or upgrades a chart. It then gives DemoNamespace the connections kafka and
+// rabbitmq and the Secret postgres. Like Kubectl and Helm it must run inside the sandbox: see Enter.
+func (s *Sandbox) InstallChart(ctx context.Context, chart string, helmFlags ...string) error {
+	status, err := s.Status(ctx)
+	if err != nil {
+		return err
+	}
 	if err := s.Apply(ctx, "", Namespace(ReleaseNamespace)+Namespace(DemoNamespace)); err != nil {
 		return err
 	}
-	install := []string{
-		"upgrade", "--install", Release, filepath.Join(root, "charts", "waybill"),
-		"--namespace=" + ReleaseNamespace, "--set-string=image.tag=" + tag, "--wait", "--timeout=5m",
-	}
+	install := []string{"upgrade", "--install", Release, chart, "--namespace=" + ReleaseNamespace, "--wait", "--timeout=5m"}
 	if _, err := s.Helm(ctx, append(install, helmFlags...)...); err != nil {
 		return err
 	}

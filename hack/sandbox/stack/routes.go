@@ -46,27 +46,33 @@ func (sv *supervisor) routes(stop func()) http.Handler {
 		return status, nil
 	})
 	handle("POST /server", func(r *http.Request) (any, error) { return nil, sv.act(r) })
-	handle("POST /kubernetes", func(*http.Request) (any, error) {
-		_, err := sv.kubernetes()
-		return nil, err
-	})
-	handle("POST /image", func(r *http.Request) (any, error) {
+	// These start the cluster first.
+	withPods := func(pattern string, handler func(*http.Request, podRunner) error) {
+		handle(pattern, func(r *http.Request) (any, error) {
+			runner, err := sv.kubernetes()
+			if err != nil {
+				return nil, err
+			}
+			return nil, handler(r, runner)
+		})
+	}
+	withPods("POST /kubernetes", func(*http.Request, podRunner) error { return nil })
+	withPods("POST /image", func(r *http.Request, runner podRunner) error {
 		var spec image.Spec
 		if err := json.NewDecoder(r.Body).Decode(&spec); err != nil {
-			return nil, err
+			return err
 		}
-		runner, err := sv.kubernetes()
-		if err != nil {
-			return nil, err
-		}
-		return nil, runner.Load(r.Context(), spec)
+		return runner.Load(r.Context(), spec)
 	})
-	handle("POST /kill-pod/{namespace}/{name}", func(r *http.Request) (any, error) {
-		runner, err := sv.kubernetes()
-		if err != nil {
-			return nil, err
+	withPods("POST /image-archive", func(r *http.Request, runner podRunner) error {
+		var archive string
+		if err := json.NewDecoder(r.Body).Decode(&archive); err != nil {
+			return err
 		}
-		return nil, runner.KillPod(r.Context(), r.PathValue("namespace"), r.PathValue("name"))
+		return runner.Import(r.Context(), archive)
+	})
+	withPods("POST /kill-pod/{namespace}/{name}", func(r *http.Request, runner podRunner) error {
+		return runner.KillPod(r.Context(), r.PathValue("namespace"), r.PathValue("name"))
 	})
 	return mux
 }

@@ -24,6 +24,7 @@ import (
 // podRunner is a real node, or the stand-in for one.
 type podRunner interface {
 	Load(ctx context.Context, spec image.Spec) error
+	Import(ctx context.Context, archive string) error
 	KillPod(ctx context.Context, namespace, name string) error
 }
 
