@@ -18,13 +18,11 @@ import (
 	"github.com/waybill-operator/waybill/internal/child"
 	"github.com/waybill-operator/waybill/internal/observe"
 	"github.com/waybill-operator/waybill/internal/policy"
+	"github.com/waybill-operator/waybill/internal/relayspec"
 	"github.com/waybill-operator/waybill/internal/topology"
 )
 
 const (
-	// relayHeadStart lets the policies of the same apply arrive before a new relay's first pod, so
-	// that its first config already holds their routes. Creation times are cut to whole seconds.
-	relayHeadStart = 3 * time.Second
 	// For relayHurry after it stops being Ready, a relay is asked every relayRecheck.
 	relayHurry   = 2 * time.Minute
 	relayRecheck = time.Second
@@ -45,12 +43,17 @@ func (r *OutboxRelayReconciler) Reconcile(ctx context.Context, resource *v1alpha
 	if err := r.guardSlot(ctx, resource); err != nil {
 		return ctrl.Result{}, err
 	}
-	if wait := time.Until(resource.CreationTimestamp.Add(relayHeadStart)); resource.Spec.RabbitMQ != nil && 0 < wait && wait <= relayHeadStart {
+	// The policies of the same apply get to arrive before a new relay's first config, so that it holds their routes.
+	if wait := time.Until(resource.CreationTimestamp.Add(policy.ApplyTime)); resource.Spec.RabbitMQ != nil && 0 < wait && wait <= policy.ApplyTime {
 		return ctrl.Result{RequeueAfter: wait}, nil
 	}
 
 	var o policy.RelayOutcome
-	deployment, err := r.program(ctx, resource, &o)
+	routes, settling, err := r.routesOf(ctx, resource)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	deployment, err := r.program(ctx, resource, routes, &o)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
@@ -66,17 +69,18 @@ func (r *OutboxRelayReconciler) Reconcile(ctx context.Context, resource *v1alpha
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
 	ready := meta.FindStatusCondition(resource.Status.Conditions, v1alpha1.ConditionReady)
-	if ready.Status != metav1.ConditionTrue && time.Since(ready.LastTransitionTime.Time) < relayHurry {
+	if settling || ready.Status != metav1.ConditionTrue && time.Since(ready.LastTransitionTime.Time) < relayHurry {
 		return ctrl.Result{RequeueAfter: min(relayRecheck, r.options.AuditInterval)}, nil
 	}
 	return ctrl.Result{RequeueAfter: r.options.AuditInterval}, nil
 }
 
 // program writes the children. What a person must mend goes into the outcome; an error is transient.
-func (r *OutboxRelayReconciler) program(ctx context.Context, resource *v1alpha1.OutboxRelay, o *policy.RelayOutcome) (*appsv1.Deployment, error) {
+func (r *OutboxRelayReconciler) program(ctx context.Context, resource *v1alpha1.OutboxRelay, routes relayspec.Routes, o *policy.RelayOutcome) (*appsv1.Deployment, error) {
 	access, err := observe.Access(ctx, r.client, resource.Namespace, resource.Spec.ConnectionRef)
+	var config relayspec.Config
 	if err == nil {
-		_, err = policy.ResolveRelay(resource, access)
+		config, err = policy.ResolveRelay(resource, access)
 	}
 	if refusal, refused := errors.AsType[*topology.Problem](err); refused {
 		if o.Refusal = refusal; refusal.Reason == v1alpha1.ReasonConnectionNotFound {
@@ -91,7 +95,8 @@ func (r *OutboxRelayReconciler) program(ctx context.Context, resource *v1alpha1.
 	input, err := r.relayInput(ctx, resource, access)
 	var workload *child.Workload
 	if err == nil {
-		workload, o.Revision, err = child.Relay(resource, input)
+		input.Routes = routes
+		workload, o.Revision, err = child.Relay(resource, config, input)
 	}
 	var deployment *appsv1.Deployment
 	if err == nil {
@@ -117,14 +122,7 @@ func (r *OutboxRelayReconciler) relayInput(ctx context.Context, resource *v1alph
 	if in.Broker, err = r.brokerFor(ctx, access, resource.Spec.CredentialsSecretRef); err != nil {
 		return in, err
 	}
-	if in.Task, err = r.relayTask(ctx, resource); err != nil {
-		return in, err
-	}
-	if resource.Spec.RabbitMQ == nil {
-		return in, nil // no policy steers it
-	}
-	policies, err := r.policiesBehind(ctx, resource)
-	in.Routes = policy.RelayRoutes(resource, policies)
+	in.Task, err = r.relayTask(ctx, resource)
 	return in, err
 }
 

@@ -102,6 +102,26 @@ func TestPoliciesAppliedWithARelayAllGetItsBacklog(t *testing.T) {
 		assert.Empty(c, h.Writes()[len(before):])
 	})
 
+	t.Log("a full parked table is named, and rows leave by a binding that no policy makes")
+	h.PatchRelay("orders", `{"maxParkedRows": 3}`)
+	h.WaitRelay("orders", func(c *assert.CollectT, s v1alpha1.OutboxRelayStatus) {
+		insertRows(t, db, "order.viewed", 1)
+		assert.Equal(c, relayspec.ReasonParkedTableFull, s.Publish.Reason)
+	})
+	channel := v.Channel(t)
+	require.NoError(t, channel.ExchangeDeclare("unclaimed", "fanout", true, false, false, false, nil))
+	_, err := channel.QueueDeclare("theirs", true, false, false, false, nil)
+	require.NoError(t, err)
+	require.NoError(t, channel.QueueBind("theirs", "", "unclaimed", false, nil))
+	response, err := v.Admin.PutPolicy(v.Name, "catch", rabbithole.Policy{
+		Pattern: "^orders$", ApplyTo: "exchanges", Definition: rabbithole.PolicyDefinition{"alternate-exchange": "unclaimed"},
+	})
+	require.NoError(t, err)
+	require.NoError(t, response.Body.Close())
+	h.WaitRelay("orders", func(c *assert.CollectT, s v1alpha1.OutboxRelayStatus) {
+		assert.Equal(c, v1alpha1.OutboxStatus{Backlog: "0", Parked: "0"}, s.Outbox)
+	})
+
 	t.Log("a Deployment that was edited by hand is put back")
 	deployment := &appsv1.Deployment{ObjectMeta: h.Meta("orders-relay")}
 	require.NoError(t, h.Patch(t.Context(), deployment, mergePatch(`{"spec": {"replicas": 0}}`)))

@@ -67,6 +67,12 @@ type OutboxRelaySpec struct {
 	// Suspend stops the sending. Rows wait in the table, and the backlog is still reported.
 	// +optional
 	Suspend bool `json:"suspend,omitempty"`
+	// MaxParkedRows bounds the parked table. A row that finds it full stays in the outbox, and so
+	// do all later ones, until there is room. Omitted means 1,000,000.
+	// +optional
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1000000000
+	MaxParkedRows int64 `json:"maxParkedRows,omitempty"`
 	// Pod adjusts the relay's pods.
 	// +optional
 	Pod *PodSettings `json:"pod,omitempty"`

@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/waybill-operator/waybill/api/v1alpha1"
-	"github.com/waybill-operator/waybill/internal/policy"
 	"github.com/waybill-operator/waybill/internal/relayspec"
 	"github.com/waybill-operator/waybill/internal/topology"
 )
@@ -27,13 +26,9 @@ type RelayInput struct {
 	Task *relayspec.Task
 }
 
-// Relay is the workload of an OutboxRelay, and the revision that its pods report once they run its
-// config. A spec that cannot be carried out is a *topology.Problem.
-func Relay(resource *v1alpha1.OutboxRelay, in RelayInput) (w *Workload, revision string, err error) {
-	config, err := policy.ResolveRelay(resource, in.Broker.Access)
-	if err != nil {
-		return nil, "", err
-	}
+// Relay is the workload of an OutboxRelay whose spec resolves to config, and the revision that its pods
+// report once they run it. A config that cannot be carried out is a *topology.Problem.
+func Relay(resource *v1alpha1.OutboxRelay, config relayspec.Config, in RelayInput) (w *Workload, revision string, err error) {
 	w = newWorkload(ComponentRelay, resource, resource.Spec.Replicas, resource.Spec.Pod)
 	config.Connection = w.connect(in.Broker)
 	config.Postgres.SecretDir = w.mountSecret("database", resource.Spec.Source.Postgres.SecretRef.Name)

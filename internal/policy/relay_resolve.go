@@ -40,7 +40,8 @@ func ResolveRelay(resource *v1alpha1.OutboxRelay, access Access) (relayspec.Conf
 			ValueEncoding: relayspec.Encoding(kafka.ValueEncoding),
 			Compression:   kafka.Compression,
 		},
-		RabbitMQ: relayspec.RabbitMQ{Exchange: valueOf(spec.RabbitMQ).Exchange},
+		RabbitMQ:      relayspec.RabbitMQ{Exchange: valueOf(spec.RabbitMQ).Exchange},
+		MaxParkedRows: spec.MaxParkedRows,
 	}
 	if spec.RabbitMQ == nil && access.Tenant() {
 		config.Destinations = grantedTopics(access)

@@ -13,8 +13,14 @@ import (
 	"github.com/waybill-operator/waybill/internal/relayspec"
 )
 
-// appliedTogether is how close in time resources are created to count as one apply.
-const appliedTogether = time.Minute
+const (
+	// appliedTogether is how close in time resources are created to count as one apply.
+	appliedTogether = time.Minute
+	// ApplyTime is how long the rest of an apply is given to arrive. Creation times are cut to whole seconds.
+	ApplyTime = 3 * time.Second
+	// maxBindings keeps a relay's config small. An exchange with more is taken to bind every key.
+	maxBindings = 2000
+)
 
 // RelayRoutes says which routing keys a relay must hold back, given the policies on its cluster.
 //
@@ -29,13 +35,11 @@ func RelayRoutes(relay *v1alpha1.OutboxRelay, policies []*v1alpha1.DeliveryPolic
 	var revisions []string
 	for _, p := range policies {
 		switch {
-		case !Steers(p, relay) || p.Spec.Management == v1alpha1.ManagementObserve || p.DeletionTimestamp != nil:
+		case !binds(relay, p):
 		case p.Status.AppliedGeneration > 0:
 			programmed = append(programmed, p)
 			revisions = append(revisions, fmt.Sprintf("%s/%d", p.UID, p.Status.AppliedGeneration))
-		case p.Namespace != relay.Namespace && createdWellBefore(p, relay):
-			// Another team's policy that was stuck before the relay came must not stop it.
-		case !meta.IsStatusConditionFalse(p.Status.Conditions, v1alpha1.ConditionAccepted):
+		case worthAwaiting(relay, p):
 			awaited = append(awaited, p)
 		}
 	}
@@ -51,6 +55,44 @@ func RelayRoutes(relay *v1alpha1.OutboxRelay, policies []*v1alpha1.DeliveryPolic
 	slices.Sort(routes.Held)
 	routes.Held = slices.Compact(routes.Held)
 	return routes
+}
+
+// BoundKeys says for which binding keys a relay may send the rows that have had no route: those of
+// Programmed policies, and the exchange's bindings as they were read before the policies. A key is
+// left out while a policy that shares it is still being applied, or is so new that others of its
+// apply may follow; settling reports the latter.
+func BoundKeys(relay *v1alpha1.OutboxRelay, policies []*v1alpha1.DeliveryPolicy, bindings []string, now time.Time) (keys []string, settling bool) {
+	if keys = append([]string{}, slices.Compact(slices.Sorted(slices.Values(bindings)))...); len(keys) > maxBindings {
+		keys = []string{"#"}
+	}
+	var unsettled []string
+	for _, p := range policies {
+		switch {
+		case !binds(relay, p):
+		case now.Sub(p.CreationTimestamp.Time).Abs() < ApplyTime:
+			unsettled, settling = append(unsettled, p.Spec.RabbitMQ.RoutingKeys...), true
+		case p.Status.AppliedGeneration == p.Generation:
+			keys = append(keys, p.Spec.RabbitMQ.RoutingKeys...)
+		// A new policy is in Held, if it may hold anything.
+		case p.Status.AppliedGeneration > 0 && worthAwaiting(relay, p):
+			unsettled = append(unsettled, p.Spec.RabbitMQ.RoutingKeys...)
+		}
+	}
+	slices.Sort(keys)
+	slices.Sort(unsettled)
+	unsettled = slices.Compact(unsettled)
+	return slices.DeleteFunc(slices.Compact(keys), func(key string) bool { return overlaps(key, unsettled) }), settling
+}
+
+// binds reports whether a policy makes a place for a relay's rows.
+func binds(relay *v1alpha1.OutboxRelay, p *v1alpha1.DeliveryPolicy) bool {
+	return Steers(p, relay) && p.Spec.Management != v1alpha1.ManagementObserve && p.DeletionTimestamp == nil
+}
+
+// worthAwaiting is false for another team's policy that may have been stuck before the relay came.
+func worthAwaiting(relay *v1alpha1.OutboxRelay, p *v1alpha1.DeliveryPolicy) bool {
+	stranger := p.Namespace != relay.Namespace && createdWellBefore(p, relay)
+	return !stranger && !meta.IsStatusConditionFalse(p.Status.Conditions, v1alpha1.ConditionAccepted)
 }
 
 // flows reports whether rows under a newcomer's binding key were reaching a queue before it came.

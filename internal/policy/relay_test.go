@@ -59,6 +59,33 @@ func TestAKafkaPolicyChangesNoRelaysConfig(t *testing.T) {
 	assert.Equal(t, RelayRoutes(relay, nil), RelayRoutes(relay, []*v1alpha1.DeliveryPolicy{programmed}))
 }
 
+func TestKeysCountAsBoundOnlyOnceTheirPoliciesHaveSettled(t *testing.T) {
+	subscriber := func(age time.Duration, applied, generation int64, keys ...string) *v1alpha1.DeliveryPolicy {
+		return &v1alpha1.DeliveryPolicy{
+			ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(relayEpoch.Add(-age)), Generation: generation},
+			Spec:       v1alpha1.DeliveryPolicySpec{RabbitMQ: &v1alpha1.RabbitMQSubscription{Exchange: "x", RoutingKeys: keys}},
+			Status:     v1alpha1.DeliveryPolicyStatus{AppliedGeneration: applied},
+		}
+	}
+	type policies = []*v1alpha1.DeliveryPolicy
+	for name, c := range map[string]struct {
+		policies        policies
+		bindings, bound []string
+		settling        bool
+	}{
+		"nothing is bound, which is not the same as unknown": {bound: []string{}},
+		"a policy and someone else's queue":                  {policies{subscriber(time.Hour, 1, 1, "a")}, []string{"b", "a"}, []string{"a", "b"}, false},
+		"the rest of an apply may follow":                    {policies{subscriber(time.Second, 1, 1, "a.*")}, []string{"a.*", "b"}, []string{"b"}, true},
+		"one of two edits is applied": {
+			policies{subscriber(time.Hour, 2, 2, "a", "b"), subscriber(time.Hour, 1, 2, "b")}, []string{"a", "b"}, []string{"a"}, false},
+	} {
+		relay := &v1alpha1.OutboxRelay{Spec: v1alpha1.OutboxRelaySpec{RabbitMQ: &v1alpha1.RelayRabbitMQ{Exchange: "x"}}}
+		bound, settling := BoundKeys(relay, c.policies, c.bindings, relayEpoch)
+		assert.Equal(t, c.bound, bound, name)
+		assert.Equal(t, c.settling, settling, name)
+	}
+}
+
 func TestBindingKeysOverlapJustWhenSomeRoutingKeyMatchesBoth(t *testing.T) {
 	keys, longest := []string{""}, []string{""}
 	for range 6 {

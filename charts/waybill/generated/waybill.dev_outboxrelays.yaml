@@ -139,6 +139,14 @@ spec:
                     - JSONWithSchema
                     type: string
                 type: object
+              maxParkedRows:
+                description: |-
+                  MaxParkedRows bounds the parked table. A row that finds it full stays in the outbox, and so
+                  do all later ones, until there is room. Omitted means 1,000,000.
+                format: int64
+                maximum: 1000000000
+                minimum: 1
+                type: integer
               pod:
                 description: Pod adjusts the relay's pods.
                 properties:
