@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/semaphore"
 
@@ -33,6 +35,10 @@ type producer struct {
 }
 
 const wholeTurn = math.MaxInt32
+
+// producerLife is well within the day after which a partition forgets an idle producer. It would
+// then take any sequence number for the first, while the client still pipelines its batches.
+const producerLife = time.Hour
 
 func newProducer(options []kgo.Opt) (*producer, error) {
 	ctx, stop := context.WithCancel(context.Background())
@@ -145,6 +151,35 @@ func (p *producer) produce(ctx context.Context, messages []delivery.Message, ind
 		p.spare, p.spareArena = records[:0], recordArena{headers: arena.headers[:0], ids: arena.ids[:0]}
 	}
 	return errs
+}
+
+// oversized has headers that fit no batch, and share their bytes.
+var oversized = sync.OnceValue(func() []kgo.RecordHeader {
+	const piece = 64 << 10
+	return slices.Repeat([]kgo.RecordHeader{{Value: make([]byte, piece)}}, maxBatchLimit/piece+1)
+})
+
+// introduce has the client load the partitions of topics. It keeps records for a topic that it does
+// not know aside, and later buffers them while it is already sending, so a failure could leave a gap
+// in a key. Only producing makes it load a topic, so it is given a record that it must turn away.
+func (p *producer) introduce(ctx context.Context, topics []string) error {
+	answers := make([]chan error, len(topics))
+	for i, topic := range topics {
+		answers[i] = make(chan error, 1)
+		p.client.Produce(ctx, &kgo.Record{Topic: topic, Headers: oversized()}, func(_ *kgo.Record, err error) { answers[i] <- err })
+	}
+	for i, topic := range topics {
+		var err error
+		select {
+		case err = <-answers[i]:
+		case <-ctx.Done(): // the client heeds only the context of the first record that waits
+			err = ctx.Err()
+		}
+		if !errors.Is(err, kerr.MessageTooLarge) {
+			return fmt.Errorf("load topic %q: %w", topic, err)
+		}
+	}
+	return nil
 }
 
 // failedEarly reports whether a record failed while the wave was being

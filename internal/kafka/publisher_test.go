@@ -3,6 +3,7 @@ package kafka_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/waybill-operator/waybill/hack/sandbox"
 	"github.com/waybill-operator/waybill/internal/kafka"
+	call "github.com/waybill-operator/waybill/internal/publish"
 	"github.com/waybill-operator/waybill/pkg/delivery"
 	"github.com/waybill-operator/waybill/test/testenv"
 )
@@ -84,6 +86,24 @@ func TestPublisherBlamesOnlyTheRecordThatTheBrokerRejects(t *testing.T) {
 	assert.False(t, topics.Has(k.Name("missing")), "no topic is created")
 }
 
+func TestFirstWaveToATopicLeavesNoGapInAKey(t *testing.T) {
+	t.Parallel()
+	k := testenv.Kafka(t)
+	known, fresh := k.CreateTopic(t, "known", 1, nil), k.CreateTopic(t, "fresh", 1, map[string]string{"cleanup.policy": "compact"})
+	publish := openPublisher(t, &delivery.KafkaConnection{BootstrapServers: k.Brokers}, "")
+	require.NoError(t, publish(delivery.Message{ID: "warm", Topic: known})[0].Err)
+
+	// The broker rejects the first batch for its record with no key, sooner than a client can buffer the rest.
+	messages, want := []delivery.Message{{ID: "no key", Topic: fresh}}, make([]string, 100_000)
+	for n := range want {
+		want[n] = strconv.Itoa(n)
+		messages = append(messages, delivery.Message{ID: want[n], Topic: fresh, Key: []byte("k")})
+	}
+	assert.Equal(t, delivery.Invalid, publish(messages...)[0].Outcome)
+	ids := publishedIDs(t, k, fresh)
+	require.True(t, slices.Equal(want, ids), "%d records, starting with %v", len(ids), ids[:min(len(ids), 3)])
+}
+
 func TestPublisherSendsTheLargestMessageThatItAccepts(t *testing.T) {
 	t.Parallel()
 	k := testenv.Kafka(t)
@@ -127,9 +147,31 @@ func testPublisherRefusals(t *testing.T, cluster *sandbox.Kafka) {
 	ids := publishedIDs(t, k, topic)
 	assert.Equal(t, []string{"probe", "a1", "b1", "b2"}, ids[len(ids)-4:])
 
+	// Each broker has the only replica of one partition.
+	spread := k.Name("spread")
+	_, err = k.Admin.CreateTopic(t.Context(), 3, 1, nil, spread)
+	require.NoError(t, err)
+	k.AwaitTopic(t, spread)
+	var keyed []delivery.Message
+	for n := range 20 {
+		keyed = append(keyed, delivery.Message{ID: "keyed", Topic: spread, Key: []byte(strconv.Itoa(n))})
+	}
+	unrestricted := openPublisher(t, &delivery.KafkaConnection{BootstrapServers: cluster.Brokers()[:1]}, "")
+
 	last := cluster.Nodes[len(cluster.Nodes)-1]
 	require.NoError(t, last.Stop())
-	require.ErrorContains(t, await("refused", delivery.Refused).Err, "min.insync.replicas")
+	refusal := await("refused", delivery.Refused).Err
+	require.ErrorContains(t, refusal, "min.insync.replicas")
+	assert.True(t, call.BlamesDestination(refusal))
+	testenv.Eventually(t, func(c *assert.CollectT) {
+		results := unrestricted(append(keyed, delivery.Message{ID: "refused", Topic: topic})...)
+		assert.ErrorContains(c, results[len(keyed)].Err, "min.insync.replicas")
+		assert.Contains(c, outcomesOf(results), delivery.Confirmed, "the other partitions are written")
+		assert.Contains(c, fmt.Sprint(results), "has no leader")
+		for _, result := range results {
+			assert.True(c, result.Err == nil || call.BlamesDestination(result.Err), result.Err)
+		}
+	})
 	require.NoError(t, last.Restart(t.Context()))
 	await("mended", delivery.Confirmed)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -24,8 +25,8 @@ const (
 
 var publishableTopic = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
 
-// errStaleProducer says that a topic has changed since the client cached it.
-var errStaleProducer = errors.New("a topic has changed")
+// errStaleProducer says that the client is too old, or that a topic has changed since it was cached.
+var errStaleProducer = errors.New("the producer is stale")
 
 // topicInfo is what decides, before anything is sent, whether a message can be.
 type topicInfo struct {
@@ -36,6 +37,8 @@ type topicInfo struct {
 	assumed bool
 	// doubted has the topic looked up again.
 	doubted bool
+	// introduced says that the client has loaded its partitions.
+	introduced bool
 	// closed holds why a partition takes no writes, out of so many partitions.
 	closed     map[int]error
 	partitions int
@@ -101,6 +104,9 @@ func (p *producer) doubt(topic string) {
 // topicsOf describes the topics of the messages. Only good news comes from the
 // cache: a message is never turned away on an old reading.
 func (p *producer) topicsOf(ctx context.Context, messages []delivery.Message, indices []int) (map[string]topicInfo, error) {
+	if time.Since(p.born) > producerLife {
+		return nil, errStaleProducer
+	}
 	largest := map[string]int{}
 	for _, i := range indices {
 		largest[messages[i].Topic] = max(largest[messages[i].Topic], batchSize(&messages[i]))
@@ -110,7 +116,7 @@ func (p *producer) topicsOf(ctx context.Context, messages []delivery.Message, in
 	p.mu.Lock()
 	for topic, size := range largest {
 		switch info, cached := p.topics[topic]; {
-		case cached && !info.doubted && len(info.closed) == 0 && size <= info.limit:
+		case cached && info.introduced && !info.doubted && len(info.closed) == 0 && size <= info.limit:
 			topics[topic] = info
 		case !publishableTopic.MatchString(topic) || topic == "." || topic == "..":
 			topics[topic] = topicInfo{verdict: delivery.Result{Outcome: delivery.Invalid,
@@ -126,19 +132,42 @@ func (p *producer) topicsOf(ctx context.Context, messages []delivery.Message, in
 	if err := p.lookUp(ctx, unsure, topics); err != nil {
 		return nil, err
 	}
-
+	strangers, err := p.cache(unsure, topics)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.introduce(ctx, strangers); err != nil {
+		return nil, err
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, topic := range unsure {
-		info := topics[topic]
-		if old, cached := p.topics[topic]; cached && old.limit != info.limit {
-			return nil, errStaleProducer
-		}
-		if info.verdict.Err == nil {
-			p.topics[topic] = info
-		}
+	for _, topic := range strangers {
+		info := p.topics[topic]
+		info.introduced = true
+		p.topics[topic] = info
 	}
 	return topics, nil
+}
+
+// cache keeps what was found of the named topics, and returns those that the client has yet to load.
+func (p *producer) cache(names []string, found map[string]topicInfo) (strangers []string, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, topic := range names {
+		info := found[topic]
+		old, cached := p.topics[topic]
+		if cached && old.limit != info.limit {
+			return nil, errStaleProducer
+		}
+		if info.verdict.Err != nil {
+			continue
+		}
+		if info.introduced = old.introduced; !info.introduced {
+			strangers = append(strangers, topic)
+		}
+		p.topics[topic] = info
+	}
+	return strangers, nil
 }
 
 // lookUp asks a broker whether the named topics exist, and for their limits.
