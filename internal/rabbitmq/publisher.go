@@ -65,7 +65,7 @@ func NewPublisher(connection *delivery.RabbitMQConnection, options PublisherOpti
 func (p *Publisher) Publish(ctx context.Context, messages []delivery.Message) []delivery.Result {
 	now := time.Now()
 	lane := func(i int) (publish.Lane, bool) { return publish.LaneOf(&messages[i]) }
-	return p.run(ctx, len(messages), lane, func(i int) Publishing {
+	return p.run(ctx, len(messages), true, lane, func(i int) Publishing {
 		m := &messages[i]
 		out := Publishing{m.Topic, amqp.Publishing{MessageId: m.ID, Body: m.Payload, Timestamp: m.Time, ContentType: p.options.ContentType}}
 		if m.Time.IsZero() {
@@ -97,7 +97,7 @@ func (p *Publisher) PublishRaw(ctx context.Context, messages []Publishing) []del
 		key, ordered := messages[i].Headers[delivery.HeaderKey].(string)
 		return publish.Lane{Topic: messages[i].RoutingKey, Key: key}, ordered
 	}
-	return p.run(ctx, len(messages), lane, func(i int) Publishing {
+	return p.run(ctx, len(messages), false, lane, func(i int) Publishing {
 		out := messages[i]
 		out.UserId, out.Headers = "", maps.Clone(out.Headers)
 		maps.DeleteFunc(out.Headers, func(name string, _ any) bool { return isRoutingHeader(name) })
@@ -105,9 +105,9 @@ func (p *Publisher) PublishRaw(ctx context.Context, messages []Publishing) []del
 	})
 }
 
-func (p *Publisher) run(ctx context.Context, count int, lane func(int) (publish.Lane, bool), build func(int) Publishing) []delivery.Result {
+func (p *Publisher) run(ctx context.Context, count int, firstHop bool, lane func(int) (publish.Lane, bool), build func(int) Publishing) []delivery.Result {
 	return publish.Run(count, lane, func(call *publish.Call, indices []int, _ bool) {
-		err := p.withChannel(ctx, len(indices), func(channel *confirmChannel) { channel.send(ctx, call, indices, build) })
+		err := p.withChannel(ctx, len(indices), func(channel *confirmChannel) { channel.send(ctx, call, indices, build, firstHop) })
 		if errors.Is(err, errBlocked) {
 			call.FailAll(indices, delivery.Refused, err)
 		} else if err != nil {

@@ -3,7 +3,6 @@ package rabbitmq
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -40,6 +39,8 @@ type flight struct {
 	call    *publish.Call
 	indices []int
 	build   func(int) Publishing
+	// frameRoom is what a message's properties may take.
+	frameRoom int
 	// next is the place of the following message in the same lane, or 0.
 	next     []int
 	answered []bool
@@ -48,8 +49,13 @@ type flight struct {
 	returned map[routed]struct{}
 }
 
-func (c *confirmChannel) send(ctx context.Context, call *publish.Call, indices []int, build func(int) Publishing) {
+func (c *confirmChannel) send(ctx context.Context, call *publish.Call, indices []int, build func(int) Publishing, firstHop bool) {
 	f := flight{confirmChannel: c, call: call, indices: indices, build: build, next: make([]int, len(indices)), answered: make([]bool, len(indices))}
+	if f.frameRoom = c.link.conn.Config.FrameSize; firstHop {
+		// The broker adds headers at each retry without minding the frame size, and a
+		// client that is sent too large a frame drops its connection, on every delivery.
+		f.frameRoom -= f.frameRoom / 8
+	}
 	last := make(map[publish.Lane]int, len(indices))
 	for place, i := range indices {
 		lane, ordered := call.Lane(i)
@@ -87,7 +93,7 @@ func (f *flight) publishReady(ctx context.Context) error {
 			continue
 		}
 		message := f.build(i)
-		if err := checkPublishing(&message, f.link.conn.Config.FrameSize); err != nil {
+		if err := checkPublishing(&message, f.frameRoom); err != nil {
 			f.call.Fail(i, delivery.Invalid, err)
 			f.finish(place)
 			continue
@@ -126,23 +132,29 @@ func (f *flight) collect(ctx context.Context) error {
 		default:
 			return nil
 		}
-		i := f.indices[message.place]
-		switch {
-		case message.confirm.Acked() && f.wasReturned(message.routed):
-			f.call.Fail(i, delivery.Unroutable, fmt.Errorf("no queue is bound to exchange %q for routing key %q: bind one, for example with a DeliveryPolicy",
-				f.link.options.Exchange, message.routed.routingKey))
-		case message.confirm.Acked():
-			f.call.Confirm(i)
-		case f.IsClosed(): // the library reports a close as a nack
+		// The library reports a close as a nack.
+		if !message.confirm.Acked() && f.IsClosed() {
 			return amqp.ErrClosed
-		default:
-			f.call.Fail(i, delivery.Refused, publish.OfDestination(
-				fmt.Errorf("RabbitMQ refused (nack) a message for routing key %q: a queue is full or has no leader", message.routed.routingKey)))
 		}
+		f.answer(message)
 		f.sent = f.sent[1:]
-		f.finish(message.place)
 	}
 	return nil
+}
+
+// answer records the broker's answer to a message.
+func (f *flight) answer(message inFlight) {
+	switch i := f.indices[message.place]; {
+	case !message.confirm.Acked():
+		f.call.Fail(i, delivery.Refused, publish.OfDestination(
+			fmt.Errorf("RabbitMQ refused (nack) a message for routing key %q: a queue is full or has no leader", message.routed.routingKey)))
+	case f.wasReturned(message.routed):
+		f.call.Fail(i, delivery.Unroutable, fmt.Errorf("no queue is bound to exchange %q for routing key %q: bind one, for example with a DeliveryPolicy",
+			f.link.options.Exchange, message.routed.routingKey))
+	default:
+		f.call.Confirm(i)
+	}
+	f.finish(message.place)
 }
 
 // wasReturned must be asked after the ack. The library queues a return before
@@ -161,6 +173,12 @@ func (f *flight) wasReturned(message routed) bool {
 
 // giveUp gives an outcome to the messages that have none.
 func (f *flight) giveUp(ctx context.Context, err error) {
+	// Queues answer in any order, and one that is silent must not have the others' messages sent again.
+	for _, message := range f.sent {
+		if message.confirm.Acked() {
+			f.answer(message)
+		}
+	}
 	var open []int
 	for place, i := range f.indices {
 		if !f.answered[place] {
@@ -202,62 +220,4 @@ func (f *flight) giveUp(ctx context.Context, err error) {
 			f.call.Suspect(i, verdict, fmt.Errorf("RabbitMQ rejects the message: %w", closure))
 		}
 	}
-}
-
-func isRoutingHeader(name string) bool { return name == "CC" || name == "BCC" }
-
-// checkPublishing turns away what would cost the whole connection.
-func checkPublishing(m *Publishing, frameSize int) error {
-	const shortString, fixedProperties = 255, 64
-	if len(m.RoutingKey) > shortString {
-		return fmt.Errorf("the routing key has %d bytes and AMQP allows %d", len(m.RoutingKey), shortString)
-	}
-	if len(m.MessageId) > shortString {
-		return fmt.Errorf("the id has %d bytes and AMQP allows %d", len(m.MessageId), shortString)
-	}
-	size := fixedProperties
-	for _, property := range [...]string{m.MessageId, m.ContentType, m.ContentEncoding, m.CorrelationId, m.ReplyTo, m.Expiration, m.Type, m.AppId} {
-		if len(property) > shortString {
-			return fmt.Errorf("a property, such as the content type, has %d bytes and AMQP allows %d", len(property), shortString)
-		}
-		size += len(property)
-	}
-	for name := range m.Headers {
-		if isRoutingHeader(name) {
-			return fmt.Errorf("RabbitMQ takes the header %s for more routing keys: rename it", name)
-		}
-		if len(name) > shortString {
-			return fmt.Errorf("a header name has %d bytes and AMQP allows %d", len(name), shortString)
-		}
-	}
-	if m.Headers.Validate() != nil {
-		return errors.New("a header has a type that AMQP cannot carry")
-	}
-	if size += fieldSize(m.Headers); frameSize > 0 && size > frameSize {
-		return fmt.Errorf("the headers take %d bytes and must fit one frame of %d", size, frameSize)
-	}
-	return nil
-}
-
-// fieldSize is at least the encoded size of a field of a table.
-func fieldSize(field any) int {
-	const typeAndLength, largestScalar = 5, 9
-	size := typeAndLength
-	switch value := field.(type) {
-	case string:
-		return size + len(value)
-	case []byte:
-		return size + len(value)
-	case []any:
-		for _, element := range value {
-			size += fieldSize(element)
-		}
-		return size
-	case amqp.Table:
-		for name, element := range value {
-			size += 1 + len(name) + fieldSize(element)
-		}
-		return size
-	}
-	return largestScalar
 }

@@ -73,6 +73,30 @@ func TestRawPublishKeepsPropertiesButRoutesNoCopy(t *testing.T) {
 	assert.False(t, found)
 }
 
+func TestLargestHeadersThatAreAcceptedCanStillBeReadAfterADeath(t *testing.T) {
+	t.Parallel()
+	v := testenv.RabbitMQ(t)
+	channel := v.Channel(t)
+	for queue, arguments := range map[string]amqp.Table{"dead": nil, "brief": {"x-message-ttl": 0, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}} {
+		_, err := channel.QueueDeclare(queue, true, false, false, false, arguments)
+		require.NoError(t, err)
+	}
+	publisher := openPublisher(t, v, rabbitmq.PublisherOptions{})
+	for size := 128 << 10; ; size -= 64 {
+		result := publisher.Publish(t.Context(), []delivery.Message{{ID: "1", Topic: "brief", Headers: delivery.Headers{{Key: "h", Value: make([]byte, size)}}}})[0]
+		if result.Outcome == delivery.Confirmed {
+			assert.Greater(t, size, 111<<10)
+			break
+		}
+		require.ErrorContains(t, result.Err, "fit one frame")
+	}
+	testenv.WaitFor(t, "the dead letter", func() bool {
+		_, found, err := channel.Get("dead", true)
+		require.NoError(t, err)
+		return found
+	})
+}
+
 func TestMissingExchangeBlamesNoMessageAndIsDeclaredOnlyIfAsked(t *testing.T) {
 	t.Parallel()
 	v := testenv.RabbitMQ(t)
