@@ -7,7 +7,6 @@ import (
 	"os"
 	"regexp"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -21,10 +20,22 @@ import (
 	"github.com/waybill-operator/waybill/test/testenv"
 )
 
+func (p *replica) get(path string) string {
+	if p.relay != nil {
+		response := httptest.NewRecorder()
+		p.relay.Handler().ServeHTTP(response, httptest.NewRequest(http.MethodGet, path, nil))
+		return response.Body.String()
+	}
+	response, err := http.Get("http://" + p.address + path)
+	require.NoError(p.t, err)
+	defer func() { _ = response.Body.Close() }()
+	body, err := io.ReadAll(response.Body)
+	require.NoError(p.t, err)
+	return string(body)
+}
+
 func (p *replica) metric(name string) float64 {
-	response := httptest.NewRecorder()
-	p.relay.Handler().ServeHTTP(response, httptest.NewRequest(http.MethodGet, relayspec.MetricsPath, nil))
-	match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta("waybill_relay_"+name) + ` (.*)$`).FindStringSubmatch(response.Body.String())
+	match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta("waybill_relay_"+name) + ` (.*)$`).FindStringSubmatch(p.get(relayspec.MetricsPath))
 	require.NotNil(p.t, match, "no metric %s", name)
 	value, err := strconv.ParseFloat(match[1], 64)
 	require.NoError(p.t, err)
@@ -178,7 +189,7 @@ func TestRabbitMQOfItsOwn(t *testing.T) {
 		requireKeyOrder(t, r.awaitMessages(topic, 97))
 	})
 
-	t.Run("an alarm is named and does not hold up a stop", func(t *testing.T) {
+	t.Run("an alarm is named and does not hold up SIGTERM", func(t *testing.T) {
 		r := newRig(t, testenv.Postgres(t), onVHost(t, testenv.RabbitMQOn(t, cluster.Endpoints()))).withOutbox()
 		topic := r.broker.route("orders")
 		watermark := func(level string) {
@@ -189,10 +200,11 @@ func TestRabbitMQOfItsOwn(t *testing.T) {
 		r.db.Exec(t, `INSERT INTO outbox (topic, key, payload)
 			SELECT $1, 'k' || n % 1000, jsonb_build_object('n', n, 'pad', repeat('x', 2000)) FROM generate_series(1, 2000) n`, topic)
 
-		r.timing.publish, r.timing.grace = time.Hour, 100*time.Millisecond
-		stuck := r.start()
-		testenv.WaitFor(t, "a publish to hang", func() bool { return stuck.metric("unconfirmed_publish_age_seconds") > 0.5 })
+		stuck := r.startProcess()
+		testenv.WaitFor(t, "a publish to hang", func() bool { return stuck.status().Role != "" && stuck.metric("unconfirmed_publish_age_seconds") > 0.5 })
 		stuck.stop()
+		require.NoError(t, stuck.process.Wait(t.Context()), "SIGTERM is a clean exit")
+		assert.Equal(t, 1, r.count("outbox_lease WHERE expires_at = '-infinity'"))
 		assert.Equal(t, 2000, r.count("outbox"))
 
 		r.timing.publish = time.Second
@@ -235,12 +247,7 @@ func TestMemoryStaysFlatUnderABacklogOfSmallAndLargeRows(t *testing.T) {
 	assert.GreaterOrEqual(t, written, int64(small+large))
 
 	for path, want := range map[string]string{relayspec.LivePath: "ok", relayspec.ReadyPath: "ok", relayspec.MetricsPath: "waybill_relay_active 1"} {
-		response, err := http.Get("http://" + relay.address + path)
-		require.NoError(t, err)
-		body, err := io.ReadAll(response.Body)
-		require.NoError(t, err)
-		require.NoError(t, response.Body.Close())
-		assert.True(t, strings.Contains(string(body), want), path)
+		assert.Contains(t, relay.get(path), want, path)
 	}
 	relay.stop()
 	require.NoError(t, relay.process.Wait(t.Context()), "SIGTERM is a clean exit")

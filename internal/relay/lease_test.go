@@ -104,6 +104,11 @@ func TestDeposedLeaderReadsSettlesAndParksNothing(t *testing.T) {
 			r.db.Exec(t, "UPDATE outbox_lease SET epoch = epoch + 1, holder = 'another'")
 			r.insert("orders", "b", 2)
 			relay.awaitFacts("time for many polls", func(f *relayspec.Facts) bool { return f.Backlog.Rows == 2 && f.Backlog.OldestAgeSeconds > 0.5 })
+			// In WAL mode it would end the connections that bear the readers' name, which are now its successor's.
+			successor := r.begin()
+			r.execIn(successor, "SET application_name = 'reader'")
+			require.NoError(t, endReaders(t.Context(), broker.session.Load(), "reader"))
+			r.execIn(successor, "SELECT")
 			close(gate)
 
 			relay.awaitRole(relayspec.RoleStandby)

@@ -2,9 +2,13 @@ package relay
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/waybill-operator/waybill/internal/relay/pgoutput"
 )
@@ -26,9 +30,10 @@ func (w *walSource) sendSnapshot(ctx context.Context) error {
 }
 
 // sendSnapshotLater does without the transaction that had the anchor's snapshot. The slot stays,
-// because it alone has the rows that were inserted and deleted since. Rows that the anchor saw go
-// first, and then the slot in commit order. The rest of the table comes last: it has nearly all
-// just been sent from the slot, but an old row that was updated since is there too, and nowhere else.
+// because it alone has the rows that were inserted and deleted since. The old rows go first: those
+// that the anchor saw, and those that were updated since, which are known by having no insert in
+// the slot. Then comes the slot in commit order. The rest of the table is sent last, though it
+// has just come from the slot, since an id need not be unique and an old row may hide there.
 func (w *walSource) sendSnapshotLater(ctx context.Context) error {
 	if w.state.FormerOID != 0 {
 		// What the slot has of a replaced table is older than any row of the new one.
@@ -39,7 +44,11 @@ func (w *walSource) sendSnapshotLater(ctx context.Context) error {
 	if err := w.beginSnapshot(ctx, ""); err != nil {
 		return err
 	}
-	old := visibleSQL("xmin::text::bigint", literal(w.state.AnchorSnapshot)+"::pg_snapshot")
+	if err := w.listInserts(ctx); err != nil {
+		return fmt.Errorf("list the inserts in replication slot %s: %w", w.slot, err)
+	}
+	old := fmt.Sprintf("(%s OR NOT EXISTS (SELECT FROM %s new WHERE new.id = %s))",
+		visibleSQL("t.xmin::text::bigint", literal(w.state.AnchorSnapshot)+"::pg_snapshot"), insertsTable, idHashSQL(w.Table.idSQL()))
 	if err := w.sendTable(ctx, old); err != nil {
 		return err
 	}
@@ -47,6 +56,72 @@ func (w *walSource) sendSnapshotLater(ctx context.Context) error {
 		return err
 	}
 	return w.sendTable(ctx, "NOT "+old)
+}
+
+// insertsTable lasts as long as the snapshot's connection. It is on the server so that the relay's memory stays flat.
+const insertsTable = "pg_temp.waybill_inserts"
+
+// idHashSQL ignores the padding of a character column, which the slot has and a cast drops.
+func idHashSQL(id string) string { return `hashtextextended(rtrim(` + id + `) COLLATE "C", 0)` }
+
+// listInserts fills insertsTable with the ids that the slot has after the anchor, as far as the
+// snapshot can see. It reads through a source of its own, which sends nothing and moves no slot.
+func (w *walSource) listInserts(ctx context.Context) error {
+	if err := w.snapshot.Exec(ctx, "CREATE TEMPORARY TABLE "+insertsTable+" (id bigint PRIMARY KEY)").Close(); err != nil {
+		return err
+	}
+	now, err := w.flushedPosition(ctx)
+	if err != nil {
+		return err
+	}
+	scout := &walSource{
+		Session: w.Session, server: w.server, slot: w.slot, publication: w.publication, application: w.application, state: &walState{},
+		feed: newWALFeed(max(w.feed.safePosition(), w.state.AnchorLSN)), recorded: w.state.Position, streamOnly: true,
+	}
+	if scout.decoder, err = newWALDecoder(ctx, w.Session, scout.feed, 0); err != nil {
+		return err
+	}
+	w.closeReplication()
+	defer scout.closeReplication()
+	group, ctx := errgroup.WithContext(ctx)
+	reading, finish := context.WithCancel(ctx)
+	defer finish()
+	group.Go(func() error {
+		defer finish()
+		// Where the publication was missing, the reading that counts will say so.
+		if err := scout.readStream(ctx, now); err != nil && !errors.Is(err, errUnpublished) {
+			return err
+		}
+		return scout.feed.drain(ctx)
+	})
+	group.Go(func() error {
+		for {
+			batch, err := scout.feed.take(reading)
+			if err != nil {
+				return nil // the reader is done, and has the last word
+			}
+			if err := w.noteInserts(ctx, batch.Rows); err != nil {
+				return err
+			}
+			batch.Recycle()
+			scout.feed.settle(1)
+		}
+	})
+	return group.Wait()
+}
+
+func (w *walSource) noteInserts(ctx context.Context, rows []Row) error {
+	ids := make([]string, len(rows))
+	for i := range rows {
+		ids[i] = rows[i].ID
+	}
+	params, oids, err := encodeArgs(pgtype.NewMap(), []any{ids})
+	if err != nil {
+		return err
+	}
+	sql := "INSERT INTO " + insertsTable + " SELECT " + idHashSQL("id") + " FROM unnest($1) id ON CONFLICT DO NOTHING"
+	_, err = w.snapshot.ExecParams(ctx, sql, params, oids, []int16{pgtype.BinaryFormatCode}, nil).Close()
+	return err
 }
 
 // sendTable sends the unsent rows that meet a condition, and waits until they are settled.

@@ -198,15 +198,21 @@ func (w *walSource) follow(ctx context.Context, until pglogrepl.LSN) error {
 
 // followToNow sends every row that has committed so far.
 func (w *walSource) followToNow(ctx context.Context) error {
-	// A write of its own puts the commits that are not yet flushed on disk, where decoding can see them.
-	if err := w.setPhase(ctx, w.state.Phase); err != nil {
-		return err
-	}
-	var now pglogrepl.LSN
-	if err := w.DB.QueryRow(ctx, `SELECT pg_current_wal_flush_lsn()`).Scan(&now); err != nil {
+	now, err := w.flushedPosition(ctx)
+	if err != nil {
 		return err
 	}
 	return w.follow(ctx, now)
+}
+
+// flushedPosition lies past every commit so far. A write of its own puts those that are not yet
+// flushed on disk, where decoding can see them.
+func (w *walSource) flushedPosition(ctx context.Context) (now pglogrepl.LSN, err error) {
+	if err := w.setPhase(ctx, w.state.Phase); err != nil {
+		return 0, err
+	}
+	err = w.DB.QueryRow(ctx, `SELECT pg_current_wal_flush_lsn()`).Scan(&now)
+	return now, err
 }
 
 func (w *walSource) setPhase(ctx context.Context, phase walPhase) error {

@@ -43,8 +43,8 @@ func TestSnapshotComesFirstAndThenInsertsInCommitOrder(t *testing.T) {
 func TestCrashDuringTheSnapshotLosesAndReordersNothing(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.insert("old-1", "old-2")
-	r.exec("INSERT INTO outboxevent VALUES ('updated-since', 'Order', 'other')")
+	r.exec("ALTER TABLE outboxevent ADD seq serial")
+	r.insert("old-1", "updated-since", "old-2")
 	r.broker.Cut()
 	relay := r.start()
 	r.await("SELECT position > '0/0' FROM waybill_slots")
@@ -53,11 +53,11 @@ func TestCrashDuringTheSnapshotLosesAndReordersNothing(t *testing.T) {
 
 	r.insertAndDelete("new-1")
 	r.insert("new-2")
-	r.exec("UPDATE outboxevent SET type = 'Touched' WHERE id = 'updated-since'")
+	r.exec("UPDATE outboxevent SET type = 'Touched' WHERE id IN ('updated-since', 'new-2')")
 	r.broker.Heal()
 	r.startStreaming()
 	r.insert("new-3")
-	r.expect("old-1", "old-2", "new-1", "new-2", "updated-since", "new-3")
+	r.expect("old-1", "updated-since", "old-2", "new-1", "new-2", "new-3")
 }
 
 func TestSlotNeverPassesAnUnconfirmedRow(t *testing.T) {
@@ -120,23 +120,24 @@ func TestDeletedRowIsParkedOnceBeforeTheSlotAdvances(t *testing.T) {
 
 func TestNewLeaderEndsTheFrozenLeadersWalsender(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	r.exec("ALTER DATABASE " + r.db.Name + " SET wal_sender_timeout = 0")
+	// On a server of its own, no other test's WAL can start a catch-up through SQL, which replaces the walsender.
+	r := newRigOn(t, testenv.StartPostgres(t, sandbox.PostgresConfig{Settings: map[string]string{"wal_sender_timeout": "0"}}))
 	frozen := r.startStreaming()
 	standby := r.start()
 	standby.awaitStatus("a standby", func(s relayspec.Status) bool { return s.Role == relayspec.RoleStandby })
+	const sender = "SELECT active_pid" + ownSlot
+	former := value[int](r, sender)
 	require.NoError(t, frozen.Freeze())
 	r.insertAndDelete("while-frozen")
 	r.expect("while-frozen")
 
+	successor := value[int](r, sender)
+	require.NotEqual(t, former, successor)
 	require.NoError(t, frozen.Thaw())
 	frozen.awaitStatus("the old leader to stand by", func(s relayspec.Status) bool { return s.Role == relayspec.RoleStandby })
 	r.insertAndDelete("after-the-thaw")
 	r.expect("while-frozen", "after-the-thaw")
-	// The slot's reader changes with each catch-up through SQL, so it is the lease that shows who kept it.
-	standby.awaitStatus("the new leader to be undisturbed", func(s relayspec.Status) bool {
-		return s.Role == relayspec.RoleActive && s.Epoch == 2 && s.Problem == nil
-	})
+	require.Equal(t, successor, value[int](r, sender), "the thawed leader leaves its successor's walsender alone")
 }
 
 func TestDatabaseRestartsAreNoGap(t *testing.T) {
