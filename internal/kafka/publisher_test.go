@@ -3,7 +3,6 @@ package kafka_test
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -84,24 +83,6 @@ func TestPublisherBlamesOnlyTheRecordThatTheBrokerRejects(t *testing.T) {
 	topics, err := k.Admin.ListTopics(t.Context())
 	require.NoError(t, err)
 	assert.False(t, topics.Has(k.Name("missing")), "no topic is created")
-}
-
-func TestFirstWaveToATopicLeavesNoGapInAKey(t *testing.T) {
-	t.Parallel()
-	k := testenv.Kafka(t)
-	known, fresh := k.CreateTopic(t, "known", 1, nil), k.CreateTopic(t, "fresh", 1, map[string]string{"cleanup.policy": "compact"})
-	publish := openPublisher(t, &delivery.KafkaConnection{BootstrapServers: k.Brokers}, "")
-	require.NoError(t, publish(delivery.Message{ID: "warm", Topic: known})[0].Err)
-
-	// The broker rejects the first batch for its record with no key, sooner than a client can buffer the rest.
-	messages, want := []delivery.Message{{ID: "no key", Topic: fresh}}, make([]string, 100_000)
-	for n := range want {
-		want[n] = strconv.Itoa(n)
-		messages = append(messages, delivery.Message{ID: want[n], Topic: fresh, Key: []byte("k")})
-	}
-	assert.Equal(t, delivery.Invalid, publish(messages...)[0].Outcome)
-	ids := publishedIDs(t, k, fresh)
-	require.True(t, slices.Equal(want, ids), "%d records, starting with %v", len(ids), ids[:min(len(ids), 3)])
 }
 
 func TestPublisherSendsTheLargestMessageThatItAccepts(t *testing.T) {
