@@ -129,6 +129,7 @@ func (l *letterRun) pass(ctx context.Context) (replay.Progress, error) {
 		Select:        policy.ReplaySelection(l.resource),
 		NotSeenBefore: policy.MarkerHorizon(l.resource, l.target, l.policy, time.Now()),
 		SparesUndated: policy.SparesUndated(l.resource),
+		SparesInexact: policy.SparesInexact(l.resource),
 		Save:          l.save,
 	}, earlier)
 }
@@ -158,6 +159,10 @@ func (l *letterRun) warnings(progress replay.Progress) []string {
 	if progress.Undated > 0 {
 		warnings = append(warnings, fmt.Sprintf("%d letters were left alone: nothing records when they were parked, so they may be newer than filter.before. "+
 			"To discard them, name them in filter.messageIDs, or set filter.before to a time that is still to come.", progress.Undated))
+	}
+	if progress.Inexact > 0 {
+		warnings = append(warnings, fmt.Sprintf("%d letters were left alone: RabbitMQ recorded when their last attempt became due but not when it failed, so they may be newer than filter.before. "+
+			"To discard them, name them in filter.messageIDs, or set filter.before to now and bound it with maxMessages, which takes the oldest.", progress.Inexact))
 	}
 	if unread := policy.ReplayUnread(l.target, l.policy); unread != "" && l.resource.Spec.Action == string(delivery.Replay) && progress.Handled > 0 {
 		warnings = append(warnings, unread)

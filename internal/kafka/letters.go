@@ -3,9 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -17,9 +15,6 @@ import (
 
 const (
 	replayClientID = "waybill-replay"
-	// trimEvery spaces out deletions, each of which waits for every replica.
-	trimEvery   = time.Second
-	trimTimeout = 20 * time.Second
 	// headerParkedAt keeps the time of a letter that was copied to the end, where it gets a new timestamp.
 	headerParkedAt = delivery.LetterHeaderPrefix + "parked-at"
 )
@@ -62,27 +57,37 @@ func OpenLetters(ctx context.Context, c *delivery.KafkaConnection, settings *del
 	if b.reader, err = newRangeReader(c, settings.DeadLetterTopic); err != nil {
 		return nil, err
 	}
+	defer func() {
+		if err != nil {
+			b.reader.client.Close()
+		}
+	}()
 	admin := kadm.NewClient(b.reader.client)
-	starts, startErr := admin.ListStartOffsets(ctx, settings.DeadLetterTopic)
+	var starts kadm.ListedOffsets
+	var startErr error
+	var listing sync.WaitGroup
+	listing.Go(func() { starts, startErr = admin.ListStartOffsets(ctx, settings.DeadLetterTopic) })
 	ends, endErr := admin.ListCommittedOffsets(ctx, settings.DeadLetterTopic)
-	if err = errors.Join(startErr, endErr, starts.Error(), ends.Error()); err != nil {
-		err = explain(err, "read topic "+settings.DeadLetterTopic)
-	} else if removing {
-		// This deletes nothing. Were the refusal met only after the letters are sent, each new pass would send them again.
-		err = b.deleteBefore(ctx, starts.Offsets())
+	listing.Wait()
+	if err := errors.Join(startErr, endErr, starts.Error(), ends.Error()); err != nil {
+		return nil, explain(err, "read topic "+settings.DeadLetterTopic)
 	}
-	if err == nil {
-		b.publisher, err = NewPublisher(c, PublisherOptions{ClientID: replayClientID})
-	}
-	if err != nil {
-		b.reader.client.Close()
-		return nil, err
-	}
+	from := map[int32]int64{}
 	for partition, start := range starts[settings.DeadLetterTopic] {
 		end := ends[settings.DeadLetterTopic][partition].Offset
 		b.partitions[partition] = &letterPartition{start: start.Offset, done: start.Offset}
 		b.size += max(end-start.Offset, 0)
-		b.reader.add(partition, start.Offset, end)
+		from[partition], b.reader.ends[partition] = start.Offset, end
+	}
+	b.reader.start(from)
+	if removing {
+		// This deletes nothing. Were the refusal met only after the letters are sent, each new pass would send them again.
+		if err := b.deleteBefore(ctx, starts.Offsets()); err != nil {
+			return nil, err
+		}
+	}
+	if b.publisher, err = NewPublisher(c, PublisherOptions{ClientID: replayClientID}); err != nil {
+		return nil, err
 	}
 	return b, nil
 }
@@ -96,7 +101,13 @@ func (b *LetterBox) Read(ctx context.Context, limit int) ([]letters.Letter, erro
 	batch := make([]letters.Letter, len(records))
 	var scratch delivery.Headers
 	for i, record := range records {
-		scratch = appendHeaders(scratch[:0], record)
+		scratch = scratch[:0]
+		for _, header := range record.Headers {
+			// These are most of a letter's text, and decide nothing.
+			if header.Key != delivery.HeaderLetterError && header.Key != delivery.HeaderLetterConsumer {
+				scratch = append(scratch, delivery.Header(header))
+			}
+		}
 		batch[i] = readLetter(record, scratch)
 	}
 	return batch, err
@@ -157,111 +168,18 @@ func (b *LetterBox) Resend(ctx context.Context, batch []letters.Letter, replayID
 		m.Topic, m.Time = b.settings.ReplayTopic, time.Time{}
 		b.messages = append(b.messages, m)
 	}
-	return b.publisher.Publish(ctx, b.messages)
+	return b.publish(ctx, b.messages)
 }
 
-// Settle implements [letters.Box].
-func (b *LetterBox) Settle(ctx context.Context, batch []letters.Letter) error {
-	var staying []*kgo.Record
-	done := map[int32]int64{}
-	for _, letter := range batch {
-		record := recordOf(letter)
-		p := b.partitions[record.Partition]
-		if letter.Taken && p.blocked && !p.moving {
-			if err := b.moveRange(ctx, record.Partition, max(p.done, done[record.Partition]), record.Offset); err != nil {
-				return err
-			}
-			p.moving = true
-		}
-		if !letter.Taken {
-			if p.blocked = true; !p.moving {
-				continue
-			}
-			staying = append(staying, record)
-		}
-		done[record.Partition] = record.Offset + 1
-	}
-	if err := b.moveToEnd(ctx, staying); err != nil {
-		return err
-	}
-	for partition, offset := range done {
-		b.partitions[partition].done = offset
-	}
-	if time.Since(b.lastTrim) < trimEvery {
-		return nil
-	}
-	return b.trim(ctx)
-}
-
-// moveRange reads again letters that were passed over, as they were not kept in memory.
-func (b *LetterBox) moveRange(ctx context.Context, partition int32, from, to int64) error {
-	reader, err := newRangeReader(b.connection, b.settings.DeadLetterTopic)
-	if err != nil {
-		return err
-	}
-	defer reader.client.Close()
-	reader.add(partition, from, to)
-	for {
-		records, err := reader.next(ctx, letters.MaxBatch)
-		if err != nil || len(records) == 0 {
-			return err
-		}
-		if err := b.moveToEnd(ctx, records); err != nil {
-			return err
+// publish is Publish, also for what fits its topic only when compressed. Later messages of such a one's key are left behind.
+func (b *LetterBox) publish(ctx context.Context, messages []delivery.Message) []delivery.Result {
+	results := b.publisher.Publish(ctx, messages)
+	for i, result := range results {
+		if result.Outcome == delivery.Invalid {
+			results[i] = publishPacked(ctx, b.reader.client, &messages[i], result)
 		}
 	}
-}
-
-func (b *LetterBox) moveToEnd(ctx context.Context, records []*kgo.Record) error {
-	messages := make([]delivery.Message, len(records))
-	for i, record := range records {
-		m := messageOf(record, appendHeaders(nil, record))
-		if _, moved := m.Headers.Lookup(headerParkedAt); !moved {
-			m.Headers = append(m.Headers, delivery.Header{Key: headerParkedAt, Value: record.Timestamp.UTC().AppendFormat(nil, time.RFC3339Nano)})
-		}
-		messages[i] = m
-	}
-	for _, result := range b.publisher.Publish(ctx, messages) {
-		if result.Outcome != delivery.Confirmed {
-			return fmt.Errorf("keep a letter in %s: %w", b.settings.DeadLetterTopic, result.Err)
-		}
-	}
-	return nil
-}
-
-// trim waits for the last deletion, and starts one of all that is done.
-func (b *LetterBox) trim(ctx context.Context) error {
-	if b.trimming != nil {
-		err := <-b.trimming
-		if b.trimming = nil; err != nil {
-			return err
-		}
-	}
-	var offsets kadm.Offsets
-	for _, partition := range slices.Sorted(maps.Keys(b.partitions)) {
-		if p := b.partitions[partition]; p.done > p.start {
-			offsets.AddOffset(b.settings.DeadLetterTopic, partition, p.done, -1)
-			p.start = p.done
-		}
-	}
-	if b.lastTrim = time.Now(); len(offsets) == 0 {
-		return nil
-	}
-	result := make(chan error, 1)
-	b.trimming = result
-	// It outlives the call that starts it, and the next trim waits for it.
-	go func() { result <- b.deleteBefore(context.WithoutCancel(ctx), offsets) }()
-	return nil
-}
-
-func (b *LetterBox) deleteBefore(ctx context.Context, offsets kadm.Offsets) error {
-	ctx, cancel := context.WithTimeout(ctx, trimTimeout)
-	defer cancel()
-	deleted, err := kadm.NewClient(b.reader.client).DeleteRecords(ctx, offsets)
-	if err = errors.Join(err, deleted.Error()); err != nil {
-		return explain(err, "delete records from topic "+b.settings.DeadLetterTopic)
-	}
-	return nil
+	return results
 }
 
 // Close implements [letters.Box].

@@ -2,7 +2,9 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -11,14 +13,19 @@ import (
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
-// rangeSilence is how long records that are known to exist may take to come.
-const rangeSilence = 30 * time.Second
+const (
+	// rangeSilence is how long records that are known to exist may take to come.
+	rangeSilence = 30 * time.Second
+	// rangeFetchBytes of usual letters make one batch. The client fetches again only when all of a fetch is taken.
+	rangeFetchBytes = 3 << 20
+)
 
 // rangeReader reads the committed records of a topic between fixed offsets.
 type rangeReader struct {
-	client *kgo.Client
-	topic  string
-	ends   map[int32]int64
+	client  *kgo.Client
+	fetches *fetchBudget
+	topic   string
+	ends    map[int32]int64
 	// open has the partitions that are not yet read to their end.
 	open map[int32]bool
 	// lastRecordEnd is the offset after each partition's last record that was no transaction marker.
@@ -26,22 +33,33 @@ type rangeReader struct {
 }
 
 func newRangeReader(c *delivery.KafkaConnection, topic string) (*rangeReader, error) {
-	client, err := NewClient(c, replayClientID,
+	dialing, err := ClientOptions(c, replayClientID)
+	if err != nil {
+		return nil, err
+	}
+	r := &rangeReader{topic: topic, ends: map[int32]int64{}, open: map[int32]bool{}, lastRecordEnd: map[int32]int64{}}
+	if r.fetches, err = newFetchBudget(dialing, rangeFetchBytes, 2*letters.MaxBatchBytes, maxUnpackedBatch); err != nil {
+		return nil, err
+	}
+	r.client, err = kgo.NewClient(slices.Concat(dialing, packingOptions(), r.fetches.options(), []kgo.Opt{
 		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: {}}),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		// A range can end in a marker, and would seem never to end without it.
 		kgo.KeepControlRecords(),
-		kgo.FetchMaxBytes(letters.MaxBatchBytes),
-		kgo.FetchMaxWait(100*time.Millisecond),
-	)
-	return &rangeReader{client: client, topic: topic, ends: map[int32]int64{}, open: map[int32]bool{}, lastRecordEnd: map[int32]int64{}}, err
+		kgo.FetchMaxWait(100 * time.Millisecond),
+	})...)
+	return r, err
 }
 
-func (r *rangeReader) add(partition int32, from, to int64) {
-	if r.ends[partition] = to; from < to {
-		r.open[partition] = true
-		r.client.AddConsumePartitions(map[string]map[int32]kgo.Offset{r.topic: {partition: kgo.NewOffset().At(from)}})
+// start begins to read partitions whose ends are set.
+func (r *rangeReader) start(from map[int32]int64) {
+	offsets := map[int32]kgo.Offset{}
+	for partition, offset := range from {
+		if offset < r.ends[partition] {
+			r.open[partition], offsets[partition] = true, kgo.NewOffset().At(offset)
+		}
 	}
+	r.client.AddConsumePartitions(map[string]map[int32]kgo.Offset{r.topic: offsets})
 }
 
 func (r *rangeReader) finished() bool { return len(r.open) == 0 }
@@ -53,8 +71,11 @@ func (r *rangeReader) next(ctx context.Context, limit int) ([]*kgo.Record, error
 	records := make([]*kgo.Record, 0, limit)
 	for len(records) == 0 && !r.finished() {
 		fetches := r.client.PollRecords(ctx, limit)
-		if err := fetches.Err(); err != nil {
-			return nil, explain(err, fmt.Sprint("read topic ", r.topic))
+		r.fetches.polled(r.client, len(r.open))
+		for _, failed := range fetches.Errors() {
+			if !errors.Is(failed.Err, errFetchBudget) {
+				return nil, explain(failed.Err, fmt.Sprint("read topic ", r.topic))
+			}
 		}
 		for record := range fetches.RecordsAll() {
 			end := r.ends[record.Partition]

@@ -162,31 +162,19 @@ func (s *Source) Forward(ctx context.Context, d *source.Delivery, letter deliver
 }
 
 // publish returns a permanent error if the message itself is the trouble.
-func (s *Source) publish(ctx context.Context, compressing *kgo.Client, message delivery.Message) error {
+func (s *Source) publish(ctx context.Context, packing *kgo.Client, message delivery.Message) error {
 	result := s.letters.Publish(ctx, []delivery.Message{message})[0]
-	if result.Outcome == delivery.Unknown {
-		return fmt.Errorf("%w: %w", source.ErrUnconfirmed, result.Err)
+	if result.Outcome == delivery.Invalid {
+		s.bulky.Lock()
+		defer s.bulky.Unlock()
+		result = publishPacked(ctx, packing, &message, result)
 	}
-	if result.Outcome != delivery.Invalid {
-		return result.Err
-	}
-	// Kafka limits the compressed size, so the source may have held what the publisher finds too large.
-	s.bulky.Lock()
-	defer s.bulky.Unlock()
-	err := compressing.ProduceSync(ctx, Record(&message)).FirstErr()
-	if blamesBatch(err) {
+	switch result.Outcome {
+	case delivery.Invalid:
 		return delivery.Permanent(result.Err)
-	}
-	return err
-}
-
-// compressingProducer leaves the verdict on a record's size to the broker.
-func compressingProducer() []kgo.Opt {
-	return []kgo.Opt{
-		kgo.RequiredAcks(kgo.AllISRAcks()),
-		kgo.ProducerBatchCompression(kgo.ZstdCompression()),
-		kgo.UnknownTopicRetries(2),
-		kgo.MetadataMinAge(250 * time.Millisecond),
-		kgo.DisableClientMetrics(),
+	case delivery.Unknown:
+		return fmt.Errorf("%w: %w", source.ErrUnconfirmed, result.Err)
+	default:
+		return result.Err
 	}
 }

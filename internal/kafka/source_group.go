@@ -66,9 +66,7 @@ func newGroupSession(s *Source, sink source.Sink) *groupSession {
 }
 
 func (g *groupSession) options() []kgo.Opt {
-	return slices.Concat(g.dialing, compressingProducer(), g.fetches.options(), []kgo.Opt{
-		kgo.ProducerBatchMaxBytes(maxBatchLimit),
-		kgo.AllowIdempotentProduceCancellation(),
+	return slices.Concat(g.dialing, packingOptions(), g.fetches.options(), []kgo.Opt{
 		kgo.ConsumerGroup(g.kafka.Group),
 		kgo.Balancers(newTopicBalancer()),
 		kgo.ConsumeRegex(),

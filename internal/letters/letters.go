@@ -10,7 +10,7 @@ import (
 
 // Bounds of one read from a [Box].
 const (
-	MaxBatch      = 2048
+	MaxBatch      = 8192
 	MaxBatchBytes = 8 << 20
 )
 
@@ -24,6 +24,8 @@ type Letter struct {
 	FirstSeen time.Time
 	// Undated says that nothing records when it failed. FailedAt is then the message's own time, if it has one.
 	Undated bool
+	// Inexact says that FailedAt is only the earliest that it can have been parked.
+	Inexact bool
 	// ReplayedBy is its [delivery.HeaderReplay], if it has been replayed before.
 	ReplayedBy string
 	// Taken says that the letter is to leave the queue.
@@ -49,12 +51,15 @@ func (l *Letter) Seen(at time.Time) {
 // Box is one pass over the letters that a queue held when it was opened. Letters that are read
 // and not taken stay in the queue. They keep their order if the pass is finished.
 //
-// Read may run beside Resend and Settle. None may run beside itself or beside Close.
+// Read may run beside MakeWay, Resend and Settle. None may run beside itself or beside Close.
 type Box interface {
 	// Size is the number of letters in the pass. On Kafka it counts transaction markers too.
 	Size() int64
 	// Read returns up to limit more letters, and none at the end of the pass.
 	Read(ctx context.Context, limit int) ([]Letter, error)
+	// MakeWay does what must be done before letters can leave, so that it fails before they are sent
+	// and not after. It returns how many at the start of the batch can now be settled: one or more.
+	MakeWay(ctx context.Context, batch []Letter) (int, error)
 	// Resend publishes letters to the workload that failed on them, marked with the replay's id.
 	Resend(ctx context.Context, batch []Letter, replayID string) []delivery.Result
 	// Settle removes those that are Taken. Every letter comes here in the order it was read.

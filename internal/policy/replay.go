@@ -17,6 +17,8 @@ import (
 const (
 	maxListedID     = 320
 	maxListedReason = 64
+	// freshFilter leaves a person time to answer the plugin's question.
+	freshFilter = 5 * time.Minute
 )
 
 // ReplaySelection is what a replay that has started may touch.
@@ -48,6 +50,12 @@ func MarkerHorizon(resource *v1alpha1.DeadLetterReplay, target *v1alpha1.Deliver
 func SparesUndated(resource *v1alpha1.DeadLetterReplay) bool {
 	filter := &resource.Spec.Filter
 	return resource.Spec.Action == string(delivery.Discard) && len(filter.MessageIDs) == 0 && !filter.Before.After(resource.Status.StartTime.Time)
+}
+
+// SparesInexact is [SparesUndated] for letters that are known only not to have failed before their time.
+// Those are all that a plain RabbitMQ client leaves, so a filter that was written for this very run takes them.
+func SparesInexact(resource *v1alpha1.DeadLetterReplay) bool {
+	return SparesUndated(resource) && resource.Status.StartTime.Sub(resource.Spec.Filter.Before.Time) > freshFilter
 }
 
 // ReplayObstacle says why a replay cannot run on a policy, and whether that is final. It is "" if it can.

@@ -35,6 +35,7 @@ func readLetter(raw *amqp.Delivery, read int) letters.Letter {
 
 	var died time.Time
 	var rejects int64
+	var lastUndated bool
 	deaths, _ := raw.Headers["x-death"].([]any)
 	for _, entry := range deaths {
 		death, _ := entry.(amqp.Table)
@@ -42,13 +43,19 @@ func readLetter(raw *amqp.Delivery, read int) letters.Letter {
 		if letter.Seen(at); at.After(died) {
 			died = at
 		}
-		if count, _ := death["count"].(int64); death["reason"] == "rejected" {
+		count, _ := death["count"].(int64)
+		if death["reason"] == "rejected" {
 			rejects += count
+		}
+		// An entry has the time of the first death that it counts.
+		if count > 1 && death["queue"] == raw.Headers["x-last-death-queue"] && death["reason"] == raw.Headers["x-last-death-reason"] {
+			lastUndated = true
 		}
 	}
 	if died.After(letter.FailedAt) {
 		reason, _ := raw.Headers["x-last-death-reason"].(string)
 		letter.Reason, letter.Attempts, letter.FailedAt = cmp.Or(deathReasons[reason], letters.ReasonUnknown), int(rejects), died
+		letter.Inexact = lastUndated
 	}
 	if letter.Seen(raw.Timestamp); letter.FailedAt.IsZero() {
 		letter.FailedAt, letter.Undated = raw.Timestamp, true

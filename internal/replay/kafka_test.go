@@ -2,11 +2,15 @@ package replay
 
 import (
 	"context"
+	"crypto/rand"
+	"errors"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/waybill-operator/waybill/internal/kafka"
@@ -14,24 +18,29 @@ import (
 	"github.com/waybill-operator/waybill/test/testenv"
 )
 
-// deadLetterTopic has one partition, and a replay topic beside it.
-type deadLetterTopic struct {
+// deadLetters are a policy's, on either broker.
+type deadLetters struct {
 	t          *testing.T
-	k          *testenv.KafkaSpace
-	name       string
 	connection delivery.Connection
 	settings   delivery.Settings
+}
+
+// deadLetterTopic has one partition, and a replay topic beside it.
+type deadLetterTopic struct {
+	deadLetters
+	k    *testenv.KafkaSpace
+	name string
 }
 
 func newDeadLetterTopic(t *testing.T, cleanup string) *deadLetterTopic {
 	t.Parallel()
 	k := testenv.Kafka(t)
 	name := k.CreateTopic(t, "dlq", 1, map[string]string{"message.timestamp.type": "LogAppendTime", "cleanup.policy": cleanup})
-	return &deadLetterTopic{
-		t: t, k: k, name: name,
+	return &deadLetterTopic{k: k, name: name, deadLetters: deadLetters{
+		t:          t,
 		connection: delivery.Connection{Kafka: &delivery.KafkaConnection{BootstrapServers: k.Brokers}},
 		settings:   delivery.Settings{Kafka: &delivery.KafkaSettings{DeadLetterTopic: name, ReplayTopic: k.CreateTopic(t, "replay", 1, nil)}},
-	}
+	}}
 }
 
 func (d *deadLetterTopic) park(client *kgo.Client, id string, headers ...delivery.Header) {
@@ -40,14 +49,17 @@ func (d *deadLetterTopic) park(client *kgo.Client, id string, headers ...deliver
 	require.NoError(d.t, client.ProduceSync(d.t.Context(), record).FirstErr())
 }
 
-func (d *deadLetterTopic) run(action delivery.Action, ids ...string) Progress {
+func (d *deadLetters) try(job Job) (Progress, error) {
 	d.t.Helper()
-	box, err := Open(d.t.Context(), d.connection, d.settings, action)
+	box, err := Open(d.t.Context(), d.connection, d.settings, job.Action)
 	require.NoError(d.t, err)
-	progress, err := Run(d.t.Context(), box, Job{
-		ID: testenv.Name(d.t), Action: action, Select: delivery.Selection{Before: time.Now().Add(time.Hour), IDs: ids},
-		Save: func(context.Context, Progress) error { return nil },
-	}, Progress{})
+	job.ID, job.Save = testenv.Name(d.t), func(context.Context, Progress) error { return nil }
+	return Run(d.t.Context(), box, job, Progress{})
+}
+
+func (d *deadLetters) run(action delivery.Action, ids ...string) Progress {
+	d.t.Helper()
+	progress, err := d.try(Job{Action: action, Select: delivery.Selection{Before: time.Now().Add(time.Hour), IDs: ids}})
 	require.NoError(d.t, err)
 	return progress
 }
@@ -81,11 +93,7 @@ func TestOnlyCommittedLettersOfTransactionsAreReplayed(t *testing.T) {
 	assert.EqualValues(t, 3, d.run(delivery.Preview).Handled)
 
 	assert.EqualValues(t, 3, d.run(delivery.Replay).Handled)
-	var keys []string
-	for _, record := range d.replayed() {
-		keys = append(keys, string(record.Key))
-	}
-	assert.Equal(t, []string{"a", "b", "c"}, keys)
+	assert.Equal(t, []string{"a", "b", "c"}, keysOf(d.replayed()))
 	assert.Zero(t, d.run(delivery.Preview).Total, "the markers went with the letters")
 }
 
@@ -122,4 +130,59 @@ func TestNothingIsSentFromATopicThatLettersCannotLeave(t *testing.T) {
 	_, err := Open(t.Context(), d.connection, d.settings, delivery.Replay)
 	assert.ErrorContains(t, err, "cannot delete records from topic "+d.name)
 	assert.EqualValues(t, 1, d.run(delivery.Preview).Handled)
+}
+
+func keysOf(records []*kgo.Record) (keys []string) {
+	for _, record := range records {
+		keys = append(keys, string(record.Key))
+	}
+	return keys
+}
+
+func (d *deadLetterTopic) limitSize(bytes string) {
+	_, err := d.k.Admin.AlterTopicConfigs(d.t.Context(), []kadm.AlterConfig{{Name: "max.message.bytes", Value: &bytes}}, d.name)
+	require.NoError(d.t, err)
+}
+
+// A lowered size limit refuses the copy, as a missing Write permission would.
+func TestNoLetterIsSentAgainAndAgainWhileOneThatStaysCannotBeMovedOutOfTheWay(t *testing.T) {
+	d := newDeadLetterTopic(t, "delete")
+	client, noise := d.k.Client(t), make([]byte, 5000)
+	_, _ = rand.Read(noise)
+	d.park(client, "first")
+	d.park(client, "stays", delivery.Header{Key: "noise", Value: noise})
+	d.park(client, "last")
+	d.limitSize("2000")
+	testenv.WaitFor(t, "the limit to hold", func() bool {
+		// Until it does, this leaves letters at the end, which are in nobody's way.
+		return errors.Is(client.ProduceSync(t.Context(), &kgo.Record{Topic: d.name, Value: noise}).FirstErr(), kerr.MessageTooLarge)
+	})
+	parked := d.run(delivery.Preview).Total
+	job := Job{Action: delivery.Replay, Select: delivery.Selection{Before: time.Now().Add(time.Hour), IDs: []string{"first", "last"}}}
+	for range 2 {
+		_, err := d.try(job)
+		require.ErrorContains(t, err, "keep a letter in "+d.name)
+	}
+	assert.Equal(t, []string{"first"}, keysOf(d.replayed()))
+
+	d.limitSize("100000")
+	testenv.WaitFor(t, "the replay to get through", func() bool {
+		_, err := d.try(job)
+		return err == nil
+	})
+	assert.Equal(t, []string{"first", "last"}, keysOf(d.replayed()))
+	assert.Equal(t, parked-2, d.run(delivery.Preview).Total)
+}
+
+func TestALetterThatFitsOnlyWhenCompressedIsKeptAndReplayed(t *testing.T) {
+	d := newDeadLetterTopic(t, "delete")
+	client := d.k.Client(t, kgo.ProducerBatchMaxBytes(8<<20))
+	d.park(client, "packed", delivery.Header{Key: "zeros", Value: make([]byte, 3<<20)})
+	d.park(client, "packed")
+	d.park(client, "goes")
+	assert.EqualValues(t, 1, d.run(delivery.Discard, "goes").Handled)
+	assert.EqualValues(t, 2, d.run(delivery.Replay).Handled)
+	replayed := d.replayed()
+	require.Len(t, replayed, 2)
+	assert.Len(t, replayed[0].Headers, 3, "the large one is still first")
 }

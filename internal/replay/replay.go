@@ -35,8 +35,8 @@ type Job struct {
 	Select delivery.Selection
 	// NotSeenBefore leaves alone a message that is older, as its duplicate marker may be gone. Zero is no limit.
 	NotSeenBefore time.Time
-	// SparesUndated leaves alone a letter that may have been parked later than its time says.
-	SparesUndated bool
+	// SparesUndated and SparesInexact leave alone such letters, which may have been parked later than their times say.
+	SparesUndated, SparesInexact bool
 	// Save hears of progress before and after each batch. If it fails, the run stops.
 	Save func(context.Context, Progress) error
 }
@@ -47,8 +47,8 @@ type Progress struct {
 	// Reserved is Handled plus the batch under way. After a crash all of it counts against the
 	// maximum, so that the bound holds.
 	Reserved int64
-	// TooOld, Undated and Unsendable count letters that match, and stay.
-	TooOld, Undated, Unsendable int64
+	// TooOld, Undated, Inexact and Unsendable count letters that match, and stay.
+	TooOld, Undated, Inexact, Unsendable int64
 }
 
 // Open starts a pass over a policy's dead letters.
@@ -115,8 +115,8 @@ type run struct {
 
 // step is letters in the order of the queue, with the fate of each decided.
 type step struct {
-	letters                []letters.Letter
-	taken, tooOld, undated int
+	letters                         []letters.Letter
+	taken, tooOld, undated, inexact int
 }
 
 func (r *run) read(ctx context.Context, steps chan<- step) error {
@@ -164,6 +164,8 @@ func (r *run) choose(batch []letters.Letter) (s step) {
 			s.tooOld++
 		case letter.Undated && r.job.SparesUndated:
 			s.undated++
+		case letter.Inexact && r.job.SparesInexact:
+			s.inexact++
 		default:
 			letter.Taken = true
 			s.taken++
@@ -185,6 +187,7 @@ func (r *run) carryOut(ctx context.Context, s step) error {
 			}
 			s.letters[i].Taken = false
 		}
+		p.Handled += int64(s.taken)
 	} else if s.taken > 0 {
 		p.Reserved += int64(s.taken)
 		if err := r.job.Save(ctx, *p); err != nil {
@@ -192,20 +195,42 @@ func (r *run) carryOut(ctx context.Context, s step) error {
 			return err
 		}
 	}
-	unsendable := 0
-	if r.job.Action == delivery.Replay {
-		var err error
-		if unsendable, err = r.resend(ctx, s.letters); err != nil {
-			p.Reserved -= int64(s.taken) // they are all still in the queue
+	for rest := s.letters; len(rest) > 0; {
+		settled, err := r.remove(ctx, rest)
+		if err != nil {
 			return err
 		}
+		rest = rest[settled:]
 	}
-	if err := r.box.Settle(ctx, s.letters); err != nil {
-		return err
-	}
-	p.Examined, p.Handled = p.Examined+int64(len(s.letters)), p.Handled+int64(s.taken-unsendable)
-	p.TooOld, p.Undated, p.Unsendable = p.TooOld+int64(s.tooOld), p.Undated+int64(s.undated), p.Unsendable+int64(unsendable)
+	p.TooOld, p.Undated, p.Inexact = p.TooOld+int64(s.tooOld), p.Undated+int64(s.undated), p.Inexact+int64(s.inexact)
 	return r.job.Save(ctx, *p)
+}
+
+// remove sends and settles as many letters from the start of the batch as the box has made way for.
+func (r *run) remove(ctx context.Context, batch []letters.Letter) (settled int, err error) {
+	p, unsendable := &r.progress, 0
+	free, err := r.box.MakeWay(ctx, batch)
+	if err == nil && r.job.Action == delivery.Replay {
+		unsendable, err = r.resend(ctx, batch[:free])
+	}
+	if err != nil {
+		p.Reserved -= countTaken(batch) // they are all still in the queue
+		return 0, err
+	}
+	if err := r.box.Settle(ctx, batch[:free]); err != nil {
+		return 0, err
+	}
+	p.Examined, p.Handled, p.Unsendable = p.Examined+int64(free), p.Handled+countTaken(batch[:free]), p.Unsendable+int64(unsendable)
+	return free, nil
+}
+
+func countTaken(batch []letters.Letter) (count int64) {
+	for i := range batch {
+		if batch[i].Taken {
+			count++
+		}
+	}
+	return count
 }
 
 // resend publishes the taken letters until each is confirmed. One that the broker can never accept stays.

@@ -173,21 +173,20 @@ type letterReader struct {
 }
 
 func (r *letterReader) number(key string, bits int) int64 {
-	text := r.headers.Get(key)
-	number, err := strconv.ParseUint(text, 10, bits)
+	text, _ := r.headers.Lookup(key)
+	number, err := strconv.ParseUint(string(text), 10, bits)
 	if err != nil {
 		r.err = errors.Join(r.err, fmt.Errorf("header %s is %.40q, not a whole number of up to %d bits", key, text, bits))
 	}
 	return int64(number)
 }
 
-func (r *letterReader) time(key string) time.Time {
-	text := r.headers.Get(key)
-	if text == "" {
+func (r *letterReader) time(key string) (parsed time.Time) {
+	text, _ := r.headers.Lookup(key)
+	if len(text) == 0 {
 		return time.Time{}
 	}
-	parsed, err := time.Parse(time.RFC3339Nano, text)
-	if err != nil || !spellable(parsed) {
+	if parsed.UnmarshalText(text) != nil || !spellable(parsed) {
 		r.err = errors.Join(r.err, fmt.Errorf("header %s is %.40q, not an RFC 3339 time", key, text))
 	}
 	return parsed.UTC()
