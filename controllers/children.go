@@ -124,15 +124,20 @@ func (a *auditor) removeChild(ctx context.Context, owner client.Object, name str
 // brokerFor gathers what a resource's pods need to reach the broker. It checks that their Secrets
 // exist, since a pod with a missing one only hangs in ContainerCreating.
 func (a *auditor) brokerFor(ctx context.Context, access policy.Access, credentials *v1alpha1.SecretRef) (child.Broker, error) {
-	broker := child.Broker{Access: access, Credentials: credentials}
+	broker, _, err := a.readBroker(ctx, access, credentials)
+	return broker, err
+}
+
+// readBroker is brokerFor, with the Secrets that it read by their names.
+func (a *auditor) readBroker(ctx context.Context, access policy.Access, credentials *v1alpha1.SecretRef) (_ child.Broker, secrets map[string]*delivery.Secret, err error) {
+	broker, secrets := child.Broker{Access: access, Credentials: credentials}, map[string]*delivery.Secret{}
 	for _, name := range broker.Secrets() {
-		if _, err := observe.Secret(ctx, a.client, access.Namespace, name); err != nil {
-			return broker, err
+		if secrets[name], err = observe.Secret(ctx, a.client, access.Namespace, name); err != nil {
+			return broker, nil, err
 		}
 	}
-	var err error
 	broker.CA, err = a.publicCA(ctx, access.Connection.Namespace, broker.CASecret())
-	return broker, err
+	return broker, secrets, err
 }
 
 // ownConnection is the way to the broker with the rights of a resource's own pods, for use by the manager.
@@ -140,14 +145,8 @@ func (a *auditor) ownConnection(ctx context.Context, access policy.Access, crede
 	if err := access.MayMoveMessages(credentials); err != nil {
 		return delivery.Connection{}, err
 	}
-	broker, err := a.brokerFor(ctx, access, credentials)
-	connection := broker.Connection(func(name string) (found *delivery.Secret) {
-		if err == nil {
-			found, err = observe.Secret(ctx, a.client, access.Namespace, name)
-		}
-		return found
-	})
-	return connection, err
+	broker, secrets, err := a.readBroker(ctx, access, credentials)
+	return broker.Connection(func(name string) *delivery.Secret { return secrets[name] }), err
 }
 
 // publicCA is the certificates in a Secret, or "" for no Secret.

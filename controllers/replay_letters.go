@@ -3,9 +3,11 @@ package controllers
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -108,17 +110,19 @@ func (l *letterRun) work(ctx context.Context) {
 func (l *letterRun) pass(ctx context.Context) (replay.Progress, error) {
 	status := &l.resource.Status
 	earlier := replay.Progress{Tally: delivery.Tally{Total: status.Total, Examined: status.Examined, Handled: status.Handled}, Reserved: status.Reserved}
-	// The start time bounds what may be touched, so it is stored before anything is.
+	// The start time bounds what may be touched, so it is stored before anything is. To open the queue touches nothing.
+	var starting errgroup.Group
 	if status.Phase != v1alpha1.ReplayRunning {
 		policy.SetReplayPhase(l.resource, v1alpha1.ReplayRunning, "", time.Now())
-		if err := l.saveReplay(ctx, l.resource); err != nil {
-			return earlier, err
-		}
+		starting.Go(func() error { return l.saveReplay(ctx, l.resource) })
 	}
 	opening, cancel := context.WithTimeout(ctx, l.options.BrokerTimeout)
 	defer cancel()
 	action := delivery.Action(l.resource.Spec.Action)
 	box, err := replay.Open(opening, l.connection, l.policy.Settings, action)
+	if saveErr := starting.Wait(); err == nil && saveErr != nil {
+		err = errors.Join(saveErr, box.Close(opening))
+	}
 	if err != nil {
 		return earlier, err
 	}

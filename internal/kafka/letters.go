@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -155,7 +156,11 @@ func recordOf(letter letters.Letter) *kgo.Record { return letter.Receipt.(*kgo.R
 func (b *LetterBox) Resend(ctx context.Context, batch []letters.Letter, replayID string) []delivery.Result {
 	mark := delivery.Header{Key: delivery.HeaderReplay, Value: []byte(replayID)}
 	// The publisher copies both slices, so they can serve the next batch whatever becomes of this one.
-	b.messages, b.headers = b.messages[:0], b.headers[:0]
+	count := len(batch)
+	for _, letter := range batch {
+		count += len(recordOf(letter).Headers)
+	}
+	b.messages, b.headers = slices.Grow(b.messages[:0], len(batch)), slices.Grow(b.headers[:0], count)
 	for _, letter := range batch {
 		record, first := recordOf(letter), len(b.headers)
 		for _, header := range record.Headers {

@@ -127,6 +127,11 @@ func (p *producer) produce(ctx context.Context, messages []delivery.Message, ind
 		records, arena, p.spare, p.spareArena = p.spare, p.spareArena, nil, recordArena{}
 	}
 	records = slices.Grow(records, len(indices))[:len(indices)]
+	headers := len(indices)
+	for _, i := range indices {
+		headers += len(messages[i].Headers)
+	}
+	arena.headers = slices.Grow(arena.headers, headers)
 	recordCtx, abandon := context.WithCancel(context.Background())
 	defer abandon()
 	now := time.Now()

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -25,6 +26,9 @@ const (
 	resendWait = 200 * time.Millisecond
 	// stepsPerSecond is how finely a rate is kept.
 	stepsPerSecond = 10
+	// ballastBytes are held, and never touched, during a long pass. Each letter is garbage a moment after it
+	// is read, and in a small heap the collector would otherwise take a quarter of the time.
+	ballastBytes = 48 << 20
 )
 
 // Job is one replay.
@@ -73,6 +77,10 @@ func Run(ctx context.Context, box letters.Box, job Job, earlier Progress) (Progr
 	}
 	r.progress.Examined, r.progress.Total = r.progress.Handled, r.progress.Handled+box.Size()
 	r.chosen = r.progress.Reserved
+
+	if box.Size() > letters.MaxBatch && job.Select.PerSecond == 0 {
+		defer runtime.KeepAlive(make([]byte, ballastBytes))
+	}
 
 	// Unbuffered, so that one batch is read while one is sent, and no more are in memory.
 	steps := make(chan step)
