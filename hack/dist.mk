@@ -5,7 +5,7 @@ DIST ?= dist
 # A registry's port has a colon too, so the tag is looked for after the last slash.
 IMAGE_TAG = $(word 2,$(subst :, ,$(notdir $(IMAGE))))
 IMAGE_REPOSITORY = $(IMAGE:%:$(IMAGE_TAG)=%)
-PACKAGES = waybill-* install.yaml kubectl-waybill-*
+PACKAGES = waybill-image-$(VERSION).tar waybill-$(VERSION).tgz install.yaml kubectl-waybill-$(VERSION)-*
 
 .PHONY: dist
 dist: build ## Write the image, chart, install.yaml and plugin archives to dist/ (IMAGE, PLATFORMS, DIST)
