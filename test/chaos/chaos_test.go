@@ -35,6 +35,7 @@ type plan struct {
 	// rate is in messages a second, over all routes.
 	rate            float64
 	replicas, width int
+	standbyManagers int
 	// eachAlone starts with every kind on its own.
 	eachAlone  bool
 	watchUsage bool
@@ -43,7 +44,7 @@ type plan struct {
 
 var plans = map[string]plan{
 	"short": {rate: 1000, replicas: 1, width: 13, without: ownBrokers},
-	"full":  {result: "chaos.json", messages: 1_000_000, faults: 200, rate: 1800, replicas: 2, width: 16, eachAlone: true},
+	"full":  {result: "chaos.json", messages: 1_000_000, faults: 200, rate: 1800, replicas: 2, standbyManagers: 1, width: 16, eachAlone: true},
 	"soak":  {result: "soak.json", rate: 1000, replicas: 2, width: 4, watchUsage: true, without: restarts},
 }
 
@@ -69,7 +70,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 		p.faults = *faults
 	}
 	began := time.Now()
-	r := &rig{flows: allFlows(), replicas: p.replicas, programs: programs(t), postgres: startReplicated(t)}
+	r := &rig{flows: allFlows(), replicas: p.replicas, standbyManagers: p.standbyManagers, programs: programs(t), postgres: startReplicated(t)}
 	r.databaseURL = r.postgres.url
 	if p.without&ownBrokers == 0 {
 		r.brokers = map[string]broker{kafka: privateKafka(t), rabbitMQ: privateRabbitMQ(t)}

@@ -22,7 +22,7 @@ const (
 	everything
 )
 
-// trait is a reason for a plan to leave a kind out.
+// trait is something about a kind that a plan or the checker must know.
 type trait int
 
 const (
@@ -30,6 +30,8 @@ const (
 	ownBrokers trait = 1 << iota
 	// restarts ends a process of the product, and any leak with it.
 	restarts
+	// sparesConsumers comes between no consumer and its broker or database, and so excuses no repeated attempt.
+	sparesConsumers
 )
 
 // kind is a way to do damage and to undo it.
@@ -53,14 +55,14 @@ const (
 )
 
 var kinds = []*kind{
-	{"kill-relay", "relay", oneFlow, "", restarts, 0, onRelay(kill)},
-	{"freeze-relay", "relay", oneFlow, "", 0, pastLeases + brief, onRelay(freeze)},
+	{"kill-relay", "relay", oneFlow, "", restarts | sparesConsumers, 0, onRelay(kill)},
+	{"freeze-relay", "relay", oneFlow, "", sparesConsumers, pastLeases + brief, onRelay(freeze)},
 	{"kill-consumer", library, oneFlow, "", restarts, 0, onConsumer(library, kill)},
 	{"freeze-consumer", library, oneFlow, "", 0, pastLeases, onConsumer(library, freeze)},
 	{"kill-dispatcher", dispatcher, oneFlow, "", restarts, 0, onConsumer(dispatcher, kill)},
 	{"freeze-dispatcher", dispatcher, oneFlow, "", 0, pastLeases, onConsumer(dispatcher, freeze)},
-	{"kill-manager", "manager", everything, "", restarts, brief, func(s *strike) error { return killNode(s, s.rig.manager) }},
-	{"freeze-manager", "manager", everything, "", 0, brief, func(s *strike) error { return freeze(s, s.rig.manager) }},
+	{"kill-manager", "manager", everything, "", restarts | sparesConsumers, brief, onManager(killNode)},
+	{"freeze-manager", "manager", everything, "", sparesConsumers, brief, onManager(freeze)},
 
 	{"kill-kafka-leader", "nodes", oneBroker, kafka, ownBrokers, brief, onNode(leader, killNode)},
 	{"kill-kafka-coordinator", "nodes", oneBroker, kafka, ownBrokers, brief, onNode(coordinator, killNode)},
@@ -85,12 +87,18 @@ var kinds = []*kind{
 	{"edit-policy", "policy", oneFlow, "", restarts, 0, editPolicy},
 	{"rotate-kafka-password", "password", oneBroker, kafka, ownBrokers, brief, rotateBrokerPassword},
 	{"rotate-rabbitmq-password", "password", oneBroker, rabbitMQ, 0, brief, rotateBrokerPassword},
-	{"rotate-postgres-password", "password", everything, "", 0, brief, rotateDatabasePassword},
+	{"rotate-postgres-password", "password", everything, "", sparesConsumers, brief, rotateDatabasePassword},
 
-	{"lasting-weak-topic", "settings", oneFlow, kafka, 0, 0, weaken},
-	{"lasting-weak-queue", "settings", oneFlow, rabbitMQ, 0, 0, weaken},
+	{"lasting-weak-topic", "settings", oneFlow, kafka, sparesConsumers, 0, weaken},
+	{"lasting-weak-queue", "settings", oneFlow, rabbitMQ, sparesConsumers, 0, weaken},
 	{"lasting-broker-outage", "broker links", oneFlow, kafka, 0, 0, func(s *strike) error { return s.outage(s.flow.brokerLink, "Storage") }},
-	{"lasting-database-outage", "database links", oneFlow, "", 0, 0, func(s *strike) error { return s.outage(s.flow.databaseLink, "Publish") }},
+	{"lasting-database-outage", "database links", oneFlow, "", sparesConsumers, 0, func(s *strike) error { return s.outage(s.flow.databaseLink, "Publish") }},
+}
+
+// canRepeatAttempts reports whether the fault can keep a route's consumers from recording an attempt.
+func (f fault) canRepeatAttempts(r *route) bool {
+	ofOtherConsumers := (f.kind.part == library || f.kind.part == dispatcher) && f.kind.part != r.consumer
+	return f.touches(r.flow) && f.kind.traits&sparesConsumers == 0 && !ofOtherConsumers
 }
 
 // strike is a fault being carried out.

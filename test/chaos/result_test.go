@@ -72,7 +72,7 @@ func (r *run) judge(t *testing.T) result {
 	for _, route := range r.routes() {
 		var faults []checker.Span
 		for _, o := range r.outcomes {
-			if o.touches(route.flow) {
+			if o.canRepeatAttempts(route) {
 				faults = append(faults, o.span)
 			}
 		}

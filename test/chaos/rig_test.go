@@ -80,25 +80,24 @@ func allFlows() []*flow {
 	return flows
 }
 
-// rig is a namespace with a manager of its own, and all that runs in it.
+// rig is a namespace with managers of its own, and all that runs in it.
 type rig struct {
 	flows   []*flow
 	brokers map[string]broker
 	// programs maps paths in the image to files.
 	programs map[string]string
 	// replicas is that of each relay, dispatcher and library consumer.
-	replicas    int
-	databaseURL string
+	replicas        int
+	standbyManagers int
+	databaseURL     string
 	// postgres is nil if the database is on the shared server.
 	postgres *replicated
 
 	*namespace
-	dir     string
-	db      *pgxpool.Pool
-	manager *sandbox.Process
-	// managerMetrics is the address of the manager's /metrics.
-	managerMetrics string
-	pods           *cluster.HostPods
+	dir      string
+	db       *pgxpool.Pool
+	managers []*sandbox.Process
+	pods     *cluster.HostPods
 	// relayRole is the relays' login to PostgreSQL.
 	relayRole string
 }
@@ -114,11 +113,7 @@ func (r *rig) routes() (all []*route) {
 func (r *rig) start(t *testing.T) {
 	r.dir, r.namespace = t.TempDir(), newNamespace(t)
 	r.prepareDatabase(t)
-	r.managerMetrics = testenv.FreeAddr(t)
-	// With leader election, each kill would only wait out the lease.
-	r.manager = testenv.Start(t, []string{"KUBECONFIG=" + r.kube.Kubeconfig}, testenv.Binary(t, "manager"),
-		"--watch-namespaces="+r.name, "--leader-elect=false", "--image="+image, "--audit-interval=2s", "--broker-timeout="+brokerTimeout,
-		"--metrics-bind-address="+r.managerMetrics, "--health-probe-bind-address=0")
+	r.startManagers(t, 1+r.standbyManagers)
 	r.pods = r.kube.RunPods(t, r.name, image, r.programs)
 
 	for name, b := range r.brokers {
@@ -251,7 +246,7 @@ func (r *rig) keepLogs(t *testing.T) {
 		}
 		resources, _ := r.kube.TryKubectl("", "--namespace="+r.name, "get", "waybill", "--output=yaml")
 		logs := map[string]string{"resources.yaml": resources}
-		for _, p := range append(r.pods.Processes(), r.manager) {
+		for _, p := range append(r.pods.Processes(), r.managers...) {
 			logs[p.Name] = p.Log()
 		}
 		require.NoError(t, os.RemoveAll(dir))

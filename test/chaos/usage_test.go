@@ -54,17 +54,22 @@ var gauges = []gauge{
 	{"connections", 4, sockets},
 }
 
-func goroutines(_ int, addr string) (float64, error) {
+func metricsPage(addr string) (string, error) {
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: testenv.Patience}
 	response, err := client.Get("http://" + addr + "/metrics")
 	if err != nil {
-		return 0, err
+		return "", err
 	}
 	page, err := io.ReadAll(response.Body)
-	if err := errors.Join(err, response.Body.Close()); err != nil {
+	return string(page), errors.Join(err, response.Body.Close())
+}
+
+func goroutines(_ int, addr string) (float64, error) {
+	page, err := metricsPage(addr)
+	if err != nil {
 		return 0, err
 	}
-	_, rest, _ := strings.Cut(string(page), "\ngo_goroutines ")
+	_, rest, _ := strings.Cut(page, "\ngo_goroutines ")
 	value, _, _ := strings.Cut(rest, "\n")
 	return strconv.ParseFloat(value, 64)
 }
@@ -90,7 +95,7 @@ func (u *usage) sample(t *testing.T, r *rig) {
 	if u.series == nil {
 		u.series, u.pids = map[string]map[string][]float64{}, map[string]int{}
 	}
-	groups := map[string][]*sandbox.Process{"manager": {r.manager}}
+	groups := map[string][]*sandbox.Process{"manager": r.managers}
 	for _, f := range r.flows {
 		groups[f.name+"-relay"] = r.replicasOf(f.name + "-relay")
 	}
@@ -109,7 +114,7 @@ func (u *usage) sample(t *testing.T, r *rig) {
 					require.Equal(t, first, p.PID(), "%s has restarted, which would hide a leak", p.Name)
 				}
 				u.pids[p.Name] = p.PID()
-				value, err := g.read(p.PID(), r.metricsAddr(p))
+				value, err := g.read(p.PID(), metricsAddr(p))
 				require.NoError(t, err, "%s of %s", g.name, p.Name)
 				sum += value
 			}
@@ -118,13 +123,13 @@ func (u *usage) sample(t *testing.T, r *rig) {
 	}
 }
 
-func (r *rig) metricsAddr(p *sandbox.Process) string {
+func metricsAddr(p *sandbox.Process) string {
 	for _, arg := range p.Args {
-		if addr, ok := strings.CutPrefix(arg, "--listen="); ok {
+		if name, addr, _ := strings.Cut(arg, "="); name == "--listen" || name == "--metrics-bind-address" {
 			return addr
 		}
 	}
-	return r.managerMetrics
+	return ""
 }
 
 // trend compares the median of a series' last quarter with that of its second. The first is warm-up.

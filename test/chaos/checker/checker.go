@@ -142,7 +142,7 @@ func (e *Evidence) DeadLetter(n int) { e.find(n).deadLettered = true }
 // Failure notes a failed attempt.
 func (e *Evidence) Failure(n int, attempt Attempt) { e.attempts[n] = append(e.attempts[n], attempt) }
 
-// Judge counts. Faults holds the time from the start of each fault on the route to the recovery from it.
+// Judge counts. Faults holds the time from start to recovery of each fault that can repeat an attempt on the route.
 func (e *Evidence) Judge(faults []Span) Counts {
 	c := Counts{Messages: len(e.messages), Invented: e.invented}
 	for n, m := range e.messages {
@@ -184,22 +184,31 @@ func overtaken(firsts []sighting, exempt func(n int) bool) (count int) {
 	return count
 }
 
-// pastLimit allows the limit to each copy. A fault between a failure and its settling makes one
-// more copy, which the source's log does not show.
+// pastLimit allows each attempt once to each copy, and once more for each fault that can have repeated it.
+// That is one between its first run and its last. Where retries travel through the broker, a fault
+// during an earlier attempt counts too, since it can leave a copy that the source does not show.
 func (e *Evidence) pastLimit(attempts []Attempt, copies int, faults []Span) bool {
-	if len(attempts) == 0 {
-		return false
-	}
-	first, last := attempts[0].At, attempts[len(attempts)-1].At
-	for _, fault := range faults {
-		if !fault.From.After(last) && !fault.Until.Before(first) {
-			copies++
-		}
-	}
+	runs := map[int]Span{}
 	for _, attempt := range attempts {
 		if attempt.Number > e.route.MaxAttempts {
 			return true
 		}
+		span, repeated := runs[attempt.Number]
+		if !repeated {
+			span.From = attempt.At
+		}
+		if span.Until = attempt.At; !e.route.Ordered {
+			span.From = attempts[0].At
+		}
+		runs[attempt.Number] = span
 	}
-	return len(attempts) > e.route.MaxAttempts*copies
+	allowed := e.route.MaxAttempts * copies
+	for _, span := range runs {
+		for _, fault := range faults {
+			if !fault.From.After(span.Until) && !fault.Until.Before(span.From) {
+				allowed++
+			}
+		}
+	}
+	return len(attempts) > allowed
 }
