@@ -33,6 +33,10 @@ func publishPacked(ctx context.Context, client *kgo.Client, message *delivery.Me
 		return delivery.Result{Outcome: delivery.Confirmed}
 	case blamesBatch(err):
 		return invalid
+	case topicIsGone(err):
+		// Or the client would refuse for ever a topic that is made again.
+		client.PurgeTopicsFromProducing(message.Topic)
+		return delivery.Result{Outcome: delivery.Unroutable, Err: err}
 	default:
 		return delivery.Result{Outcome: delivery.Unknown, Err: err}
 	}

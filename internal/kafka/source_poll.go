@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/waybill-operator/waybill/internal/source"
 )
@@ -28,16 +30,7 @@ func (g *groupSession) pollLoop(ctx context.Context) {
 			offers = g.admitFetched(fetches)
 			g.client.AllowRebalance()
 			g.fetches.polled(g.client, g.sourcePartitions())
-			fetches.EachError(func(topic string, _ int32, err error) {
-				switch {
-				case errors.Is(err, kgo.ErrMaxDecompress):
-					// The client says this once.
-					g.Logger.Error("Not reading a partition past a batch that is too large: raise MaxInFlightBytes to its unpacked size, or move the group's offset past it",
-						"limit", g.fetches.largestBatch, "error", err)
-				case !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, errFetchBudget) && !g.tierIsGone(topic, err):
-					complain(err, "topic", topic)
-				}
-			})
+			g.heed(ctx, fetches, complain)
 		}
 		if len(offers) == 0 {
 			continue
@@ -49,6 +42,40 @@ func (g *groupSession) pollLoop(ctx context.Context) {
 		g.announce(ctx, offers)
 		g.sink.Offer(offers...)
 	}
+}
+
+// heed acts on the errors of a poll.
+func (g *groupSession) heed(ctx context.Context, fetches kgo.Fetches, complain func(error, ...any)) {
+	unknown := map[string]struct{}{}
+	fetches.EachError(func(topic string, _ int32, err error) {
+		if errors.Is(err, kerr.UnknownTopicID) {
+			unknown[topic] = struct{}{}
+		}
+		switch {
+		case errors.Is(err, kgo.ErrMaxDecompress):
+			// The client says this once.
+			g.Logger.Error("Not reading a partition past a batch that is too large: raise MaxInFlightBytes to its unpacked size, or move the group's offset past it",
+				"limit", g.fetches.largestBatch, "error", err)
+		case !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, errFetchBudget) && !g.tierIsGone(topic, err):
+			complain(err, "topic", topic)
+		}
+	})
+	for topic := range unknown {
+		// A client only ever reads the first topic of a name, so it takes the next session's to read this one.
+		if g.exists(ctx, topic) {
+			g.fail(fmt.Errorf("topic %s was deleted and made again", topic))
+		}
+	}
+}
+
+// exists asks a broker, and not the client's cache.
+func (g *groupSession) exists(ctx context.Context, topic string) bool {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	request := kmsg.NewPtrMetadataRequest()
+	request.AllowAutoTopicCreation, request.Topics = false, []kmsg.MetadataRequestTopic{{Topic: &topic}}
+	response, err := request.RequestWith(ctx, g.client)
+	return err == nil && len(response.Topics) == 1 && response.Topics[0].ErrorCode == 0
 }
 
 func (g *groupSession) sourcePartitions() (count int) {

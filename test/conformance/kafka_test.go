@@ -2,7 +2,9 @@ package conformance
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/waybill-operator/waybill/hack/sandbox"
+	"github.com/waybill-operator/waybill/internal/kafka"
 	"github.com/waybill-operator/waybill/internal/topology"
 	"github.com/waybill-operator/waybill/pkg/consumer"
 	"github.com/waybill-operator/waybill/pkg/delivery"
@@ -235,4 +238,42 @@ func TestKafkaStopsAtABatchThatUnpacksPastTheLimitAndLosesNothing(t *testing.T) 
 	second := k.consume(failing(""), func(c *consumer.Config) { c.MaxInFlightBytes = 130 << 20 })
 	second.await(1, "attempts_total", "success")
 	k.finish(second)
+}
+
+func TestKafkaReadsATopicThatWasDeletedAndMadeAgain(t *testing.T) {
+	t.Parallel()
+	k := newKafka(t, 1)
+	var seen sightings
+	c := k.consume(seen.before(nil))
+	for i, topic := range []string{k.names.RetryTopics[0], k.topic} {
+		// Each record has a client of its own, as the test's would refuse the new topic too.
+		send := func(id string) {
+			testenv.Eventually(t, func(c *assert.CollectT) {
+				record := kafka.Record(&delivery.Message{Topic: topic, ID: id})
+				assert.NoError(c, k.space.Client(t).ProduceSync(t.Context(), record).FirstErr())
+			})
+			seen.await(t, id, 1)
+		}
+		send(fmt.Sprint("old", i))
+		k.awaitSettled()
+		k.deleteTopic(topic)
+		k.createTopics(topic)
+		send(fmt.Sprint("new", i))
+	}
+	k.finish(c)
+}
+
+func TestKafkaKeepsAMessageThatIsTooLargeForItsDeadLetterTopic(t *testing.T) {
+	t.Parallel()
+	k := newKafka(t, 1, attempts(1, shortDelay))
+	k.names.DeadLetterTopic = k.space.CreateTopic(t, "small", 1, map[string]string{"max.message.bytes": "1000"})
+	large := delivery.Message{ID: "large", Payload: make([]byte, 2000)}
+	_, _ = rand.Read(large.Payload)
+	k.publish(large, message("next", "k"))
+	var log logBuffer
+	c := k.consume(failing("large"), log.capture)
+	log.await(t, "raise its max.message.bytes")
+	c.await(1, "attempts_total", "success")
+	c.stop()
+	assert.Equal(t, 2, k.unsettled(), "the commit stays before it")
 }
