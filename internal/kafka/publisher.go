@@ -34,8 +34,6 @@ type Publisher struct {
 	closed bool
 }
 
-var errPublisherClosed = errors.New("the publisher is closed")
-
 // NewPublisher checks its settings and dials nothing yet.
 func NewPublisher(connection *delivery.KafkaConnection, options PublisherOptions) (*Publisher, error) {
 	codec, known := map[string]kgo.CompressionCodec{
@@ -183,7 +181,7 @@ func (p *Publisher) acquire() (*producer, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
-		return nil, errPublisherClosed
+		return nil, publish.ErrClosed
 	}
 	if p.current == nil {
 		fresh, err := newProducer(p.options)

@@ -50,8 +50,6 @@ type Publisher struct {
 
 const maxPublisherChannels = 64
 
-var errPublisherClosed = errors.New("the publisher is closed")
-
 // NewPublisher dials nothing yet.
 func NewPublisher(connection *delivery.RabbitMQConnection, options PublisherOptions) *Publisher {
 	return &Publisher{
@@ -163,7 +161,7 @@ func (p *Publisher) connect(ctx context.Context) (*publisherLink, error) {
 	link, closed := p.link, p.closed
 	p.mu.Unlock()
 	if closed {
-		return nil, errPublisherClosed
+		return nil, publish.ErrClosed
 	}
 	if link != nil {
 		// While an alarm lasts, a new connection would only swallow another copy.
@@ -183,7 +181,7 @@ func (p *Publisher) connect(ctx context.Context) (*publisherLink, error) {
 	defer p.mu.Unlock()
 	if p.closed {
 		link.drop()
-		return nil, errPublisherClosed
+		return nil, publish.ErrClosed
 	}
 	p.link = link
 	return link, nil

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/waybill-operator/waybill/internal/source"
 )
 
 // pendingSQL is the condition that row t has not been completed.
@@ -64,7 +66,7 @@ func (s *Session) cleanUp(ctx context.Context) error {
 		if tag.RowsAffected() < chunk {
 			pause = max(min(after, time.Minute), 20*pause)
 		}
-		if !sleep(ctx, pause) {
+		if !source.Sleep(ctx, pause) {
 			return nil
 		}
 	}

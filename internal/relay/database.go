@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/waybill-operator/waybill/internal/relayspec"
@@ -126,33 +125,6 @@ func closePool(pool *pgxpool.Pool) {
 	case <-closed:
 	case <-time.After(time.Second):
 	}
-}
-
-// problemOf explains an error that ended a session.
-func problemOf(err error) *relayspec.Problem {
-	if problem, ok := errors.AsType[*relayspec.Problem](err); ok {
-		return problem
-	}
-	problem := &relayspec.Problem{Reason: relayspec.ReasonDatabaseUnreachable, Message: strings.Join(strings.Fields(err.Error()), " "),
-		Remedy: "Check that PostgreSQL is up, and its address and TLS settings. The relay keeps trying."}
-	refusal, ok := errors.AsType[*pgconn.PgError](err)
-	if !ok {
-		return problem
-	}
-	switch code := refusal.Code; {
-	case strings.HasPrefix(code, "28"):
-		problem.Reason, problem.Remedy = relayspec.ReasonDatabaseAuthFailed, "Correct the user and password in the Secret, or pg_hba.conf."
-	case code == "3D000":
-		problem.Remedy = "Create the database, or name another."
-	case code == "42501":
-		problem.Reason, problem.Remedy = relayspec.ReasonPermissionDenied, "Grant the relay's role that right."
-	case code == "25006":
-		problem.Reason, problem.Remedy = relayspec.ReasonDatabaseReadOnly, "Connect the relay to the primary, with a role that may write."
-	case strings.HasPrefix(code, "08"), strings.HasPrefix(code, "57P"), code == "53300":
-	default:
-		problem.Reason, problem.Remedy = relayspec.ReasonDatabaseError, "See PostgreSQL's log. The relay keeps trying."
-	}
-	return problem
 }
 
 // literal quotes text for SQL, whatever standard_conforming_strings is.

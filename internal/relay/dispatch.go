@@ -10,6 +10,7 @@ import (
 
 	"github.com/waybill-operator/waybill/internal/publish"
 	"github.com/waybill-operator/waybill/internal/relayspec"
+	"github.com/waybill-operator/waybill/internal/source"
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
@@ -75,7 +76,7 @@ func (d *dispatcher) dispatch(ctx, intake context.Context, s *shipment) error {
 		case len(again) == 0 && next.awaited == nil:
 			d.state.report(brokerProblem, nil)
 		}
-		if len(pending) > 0 && !sleep(intake, pause) {
+		if len(pending) > 0 && !source.Sleep(intake, pause) {
 			return intake.Err()
 		}
 	}
@@ -152,7 +153,7 @@ func (d *dispatcher) watchBroker(ctx context.Context) {
 			}
 		}
 		seen = d.turns.Load()
-		if !sleep(ctx, d.timing.observe) {
+		if !source.Sleep(ctx, d.timing.observe) {
 			return
 		}
 	}

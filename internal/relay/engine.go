@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/waybill-operator/waybill/internal/relayspec"
+	"github.com/waybill-operator/waybill/internal/source"
 )
 
 const (
@@ -66,15 +67,15 @@ func (r *Relay) runEngine(ctx, stopping context.Context, s *Session, mode mode) 
 	if err != nil {
 		return err
 	}
-	source, err := r.openSource(ctx, stopping, s, mode)
-	if source == nil {
+	rows, err := r.openSource(ctx, stopping, s, mode)
+	if rows == nil {
 		return err
 	}
-	defer source.Close()
+	defer rows.Close()
 	defer r.forgiveSoon()()
 
 	e := &engine{
-		source: source, dispatcher: dispatcher, parked: parked, rerouted: r.rerouted,
+		source: rows, dispatcher: dispatcher, parked: parked, rerouted: r.rerouted,
 		sweep: newSweep(parked, dispatcher), due: time.NewTimer(0),
 		tasks:   taskRunner{sweep: newSweep(parked, dispatcher), config: r.config.Load, state: r.state},
 		batches: make(chan Batch), done: make(chan doneBatch, 256), unsettled: semaphore.NewWeighted(maxUnsettled),
@@ -214,7 +215,7 @@ func (e *engine) settle(ctx, intake context.Context) error {
 	for first := range e.done {
 		receipts, weight := []any{first.receipt}, first.weight
 		if weight < batchRows/4 && len(e.done) == 0 {
-			sleep(ctx, settleLinger)
+			source.Sleep(ctx, settleLinger)
 		}
 		for range len(e.done) {
 			next := <-e.done
@@ -235,7 +236,7 @@ func (e *engine) insist(ctx, intake context.Context, receipts []any) error {
 		err := e.source.Settle(ctx, receipts)
 		problem, needsPerson := errors.AsType[*relayspec.Problem](err)
 		e.dispatcher.state.report(settleProblem, problem)
-		if !needsPerson || !sleep(intake, e.dispatcher.timing.backoff(failures)) {
+		if !needsPerson || !source.Sleep(intake, e.dispatcher.timing.backoff(failures)) {
 			return err
 		}
 	}

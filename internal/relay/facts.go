@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/waybill-operator/waybill/internal/relayspec"
+	"github.com/waybill-operator/waybill/internal/source"
 )
 
 // observe reads the facts again and again until ctx ends. Now and then it
@@ -33,7 +34,7 @@ func (r *Relay) observe(ctx context.Context, s *Session, mode mode) error {
 		}
 		r.state.observed(facts)
 		// Counting a large table must not become the relay's main work.
-		if !sleep(ctx, min(max(r.timing.observe, 20*time.Since(began)), 10*r.timing.observe)) {
+		if !source.Sleep(ctx, min(max(r.timing.observe, 20*time.Since(began)), 10*r.timing.observe)) {
 			return nil
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/waybill-operator/waybill/internal/relayspec"
+	"github.com/waybill-operator/waybill/internal/source"
 )
 
 var errLeaseLost = errors.New("the lease has passed to another replica, or to another server")
@@ -45,7 +46,7 @@ func (l *lease) read(ctx context.Context) (claim, error) {
 }
 
 func (l *lease) awaitChange(ctx context.Context, from claim, every time.Duration) error {
-	for sleep(ctx, every) {
+	for source.Sleep(ctx, every) {
 		if now, err := l.read(ctx); err != nil || now != from {
 			return err
 		}
@@ -95,7 +96,7 @@ func (l *lease) take(ctx context.Context, from claim) (bool, error) {
 func (l *lease) keep(ctx context.Context) error {
 	s := l.session
 	sql := `UPDATE ` + s.Table.leaseSQL() + ` SET expires_at = clock_timestamp() + make_interval(secs => $1) WHERE owner = $2 AND ` + s.held
-	for sleep(ctx, l.length/4) {
+	for source.Sleep(ctx, l.length/4) {
 		bounded, cancel := context.WithTimeout(ctx, defaultTiming.lease*3/4)
 		tag, err := s.DB.Exec(bounded, sql, l.length.Seconds(), s.Config.Owner)
 		cancel()

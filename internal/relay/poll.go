@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/waybill-operator/waybill/internal/source"
 )
 
 // An empty table is polled at a third of the time for which it has been empty,
@@ -81,7 +83,7 @@ func (*pollMode) open(_ context.Context, s *Session) (Source, error) {
 func (p *poller) Read(ctx context.Context) (Batch, error) {
 	buffer := p.spare.take(batchBytes)
 	for {
-		if pause := time.Until(p.nextRead); pause > 0 && !sleep(ctx, pause) {
+		if pause := time.Until(p.nextRead); pause > 0 && !source.Sleep(ctx, pause) {
 			return Batch{}, ctx.Err()
 		}
 		began := time.Now()

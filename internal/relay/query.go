@@ -18,7 +18,7 @@ import (
 const indexedSettings = `SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
 	set_config('enable_sort', 'off', true), set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true),
 	set_config('max_parallel_workers_per_gather', '0', true),
-	CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'local', true) END`
+	` + flushedSQL
 
 // query is a statement that walks an index.
 type query struct {

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/waybill-operator/waybill/internal/relayspec"
+	"github.com/waybill-operator/waybill/internal/source"
 )
 
 // timing holds the relay's delays, which only tests shorten.
@@ -112,7 +113,7 @@ func (r *Relay) Run(ctx context.Context) {
 // followConfig applies the changes that need no restart. It returns a config that needs a
 // restart, or nil when ctx ends.
 func (r *Relay) followConfig(ctx context.Context) *relayspec.Config {
-	for sleep(ctx, r.timing.watch) {
+	for source.Sleep(ctx, r.timing.watch) {
 		next := r.changedConfig()
 		if next == nil {
 			continue
@@ -150,18 +151,6 @@ func (r *Relay) changedConfig() *relayspec.Config {
 	}
 	r.state.report(configProblem, nil)
 	return &config
-}
-
-// sleep reports whether the whole delay passed before ctx ended.
-func sleep(ctx context.Context, delay time.Duration) bool {
-	timer := time.NewTimer(delay)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // backoff is the pause after so many failures in a row.

@@ -4,13 +4,35 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"log/slog"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/waybill-operator/waybill/internal/relayspec"
+	"github.com/waybill-operator/waybill/internal/source"
 )
+
+// Session is one stretch of work on a checked table. Whatever goes wrong with
+// the database ends it, and the next one remembers nothing.
+type Session struct {
+	Config relayspec.Config
+	// DB prepares no named statement and keeps no session state, for PgBouncer.
+	DB *pgxpool.Pool
+	// ConnConfig reads the Secret as it is now, for a connection outside DB.
+	ConnConfig func() (*pgx.ConnConfig, error)
+	Table      *Table
+	// Epoch is that of the lease, and Fence an SQL condition that is true only
+	// while it is still the latest, on the same run of the same server.
+	Epoch int64
+	Fence string
+	Log   *slog.Logger
+
+	// held is Fence as a condition on the lease's own row.
+	held string
+}
 
 // runSessions runs one session after another until ctx ends.
 func (r *Relay) runSessions(ctx context.Context, config relayspec.Config) {
@@ -30,7 +52,7 @@ func (r *Relay) runSessions(ctx context.Context, config relayspec.Config) {
 		if time.Since(began) > 2*r.timing.maxBackoff {
 			failures = 0
 		}
-		sleep(ctx, r.timing.backoff(failures))
+		source.Sleep(ctx, r.timing.backoff(failures))
 		failures++
 	}
 }
@@ -88,7 +110,7 @@ func (r *Relay) lead(stopping context.Context, s *Session, lease *lease) error {
 	ctx, finish := context.WithCancel(context.WithoutCancel(stopping))
 	defer finish()
 	defer context.AfterFunc(stopping, func() {
-		if sleep(ctx, r.timing.grace) {
+		if source.Sleep(ctx, r.timing.grace) {
 			finish()
 		}
 	})()

@@ -2,12 +2,10 @@ package relay
 
 import (
 	"context"
-	"log/slog"
-
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
+	"errors"
 
 	"github.com/waybill-operator/waybill/internal/relayspec"
+	"github.com/waybill-operator/waybill/internal/source"
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
@@ -78,25 +76,30 @@ type mode interface {
 	observe(ctx context.Context, s *Session, facts *relayspec.Facts) error
 }
 
-// Session is one stretch of work on a checked table. Whatever goes wrong with
-// the database ends it, and the next one remembers nothing.
-type Session struct {
-	Config relayspec.Config
-	// DB prepares no named statement and keeps no session state, for PgBouncer.
-	DB *pgxpool.Pool
-	// ConnConfig reads the Secret as it is now, for a connection outside DB.
-	ConnConfig func() (*pgx.ConnConfig, error)
-	Table      *Table
-	// Epoch is that of the lease, and Fence an SQL condition that is true only
-	// while it is still the latest, on the same run of the same server.
-	Epoch int64
-	Fence string
-	Log   *slog.Logger
-
-	// held is Fence as a condition on the lease's own row.
-	held string
+func modeFor(config relayspec.Config) mode {
+	if config.Postgres.Mode == relayspec.ModeWAL {
+		return &walMode{}
+	}
+	return &pollMode{}
 }
 
-// encoder rewrites the key and payload of a message for a wire format. An error
-// parks the row, and so must not quote its content.
-type encoder func(*delivery.Message) error
+// openSource waits out a fault that needs a person without ending the session, so that status keeps
+// its facts: a slot that nobody reads is when retained WAL matters most. It returns no source if
+// the relay is stopped first.
+func (r *Relay) openSource(ctx, stopping context.Context, s *Session, mode mode) (Source, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(stopping, cancel)()
+	for failures := 0; ; failures++ {
+		opened, err := mode.open(ctx, s)
+		if err != nil && stopping.Err() != nil {
+			return nil, nil
+		}
+		problem, needsPerson := errors.AsType[*relayspec.Problem](err)
+		if !needsPerson || errors.Is(err, errWALChanged) {
+			return opened, err
+		}
+		r.state.report(sessionProblem, problem)
+		source.Sleep(ctx, r.timing.backoff(failures))
+	}
+}

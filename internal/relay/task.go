@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/waybill-operator/waybill/internal/relayspec"
+	"github.com/waybill-operator/waybill/internal/source"
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
@@ -197,7 +198,7 @@ func (r *Relay) runTasks(ctx context.Context, s *Session) error {
 		if !busy {
 			pause = r.timing.watch
 		}
-		if err != nil || !sleep(ctx, pause) {
+		if err != nil || !source.Sleep(ctx, pause) {
 			return err
 		}
 	}

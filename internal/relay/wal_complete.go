@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/waybill-operator/waybill/internal/source"
 )
 
 // sentRows lists rows that are to be deleted or marked, with the transactions that wrote them.
@@ -58,7 +60,7 @@ func (r *sentRows) complete(ctx context.Context, s *Session) error {
 		if _, err := s.run(ctx, statement); err != nil || !early {
 			return err
 		}
-		if !sleep(ctx, wait) {
+		if !source.Sleep(ctx, wait) {
 			return context.Cause(ctx)
 		}
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/waybill-operator/waybill/internal/pgstore"
 	"github.com/waybill-operator/waybill/internal/relayspec"
 )
 
@@ -107,13 +106,3 @@ func (p publication) check(ctx context.Context) error {
 func (p publication) problem(fault, remedy string) error {
 	return &relayspec.Problem{Reason: relayspec.ReasonPublicationUnusable, Message: "publication " + p.name + " " + fault, Remedy: remedy}
 }
-
-// The SQLSTATEs that WAL mode tells apart.
-const (
-	codeInsufficientPrivilege = "42501"
-	codeUndefinedObject       = "42704"
-	codeUniqueViolation       = "23505"
-	codeLimitExceeded         = "53400"
-)
-
-func hasCode(err error, code string) bool { return pgstore.SQLState(err) == code }

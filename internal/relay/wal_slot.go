@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/waybill-operator/waybill/internal/relayspec"
+	"github.com/waybill-operator/waybill/internal/source"
 )
 
 // Values of server_version_num.
@@ -166,7 +167,7 @@ func endReaders(ctx context.Context, s *Session, applications ...string) error {
 		if ended == 0 {
 			return nil
 		}
-		if !sleep(ctx, 10*time.Millisecond) {
+		if !source.Sleep(ctx, 10*time.Millisecond) {
 			return context.Cause(ctx)
 		}
 	}

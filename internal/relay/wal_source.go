@@ -10,6 +10,8 @@ import (
 
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/waybill-operator/waybill/internal/source"
 )
 
 const (
@@ -241,7 +243,7 @@ func (w *walSource) keepCheckpoints(ctx context.Context) error {
 			}
 			nextLook = time.Now().Add(idleCheckpoint)
 		}
-		if !sleep(ctx, busyCheckpoint) {
+		if !source.Sleep(ctx, busyCheckpoint) {
 			return nil
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/waybill-operator/waybill/internal/relay/pgoutput"
+	"github.com/waybill-operator/waybill/internal/source"
 )
 
 // statusInterval keeps the stream alive under any likely wal_sender_timeout, also while the broker is blocked.
@@ -81,7 +82,7 @@ func (w *walSource) readStream(ctx context.Context, until pglogrepl.LSN) error {
 	defer heartbeat.Wait()
 	defer cancel(nil)
 	heartbeat.Go(func() {
-		for sleep(ctx, statusInterval) {
+		for source.Sleep(ctx, statusInterval) {
 			if err := stream.confirm(0); err != nil {
 				cancel(err)
 			}

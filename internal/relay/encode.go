@@ -1,8 +1,6 @@
 package relay
 
 import (
-	"context"
-	"errors"
 	"fmt"
 
 	"github.com/waybill-operator/waybill/internal/relay/debezium"
@@ -10,33 +8,9 @@ import (
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
-func modeFor(config relayspec.Config) mode {
-	if config.Postgres.Mode == relayspec.ModeWAL {
-		return &walMode{}
-	}
-	return &pollMode{}
-}
-
-// openSource waits out a fault that needs a person without ending the session, so that status keeps
-// its facts: a slot that nobody reads is when retained WAL matters most. It returns no source if
-// the relay is stopped first.
-func (r *Relay) openSource(ctx, stopping context.Context, s *Session, mode mode) (Source, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(stopping, cancel)()
-	for failures := 0; ; failures++ {
-		source, err := mode.open(ctx, s)
-		if err != nil && stopping.Err() != nil {
-			return nil, nil
-		}
-		problem, needsPerson := errors.AsType[*relayspec.Problem](err)
-		if !needsPerson || errors.Is(err, errWALChanged) {
-			return source, err
-		}
-		r.state.report(sessionProblem, problem)
-		sleep(ctx, r.timing.backoff(failures))
-	}
-}
+// encoder rewrites the key and payload of a message for a wire format. An error
+// parks the row, and so must not quote its content.
+type encoder func(*delivery.Message) error
 
 // encoderFor returns nil if keys and payloads travel as they are.
 func encoderFor(s *Session) (encoder, error) {

@@ -2,6 +2,9 @@ package publish
 
 import "errors"
 
+// ErrClosed is the cause for messages given to a publisher after its Close.
+var ErrClosed = errors.New("the publisher is closed")
+
 type destinationError struct{ error }
 
 func (e destinationError) Unwrap() error { return e.error }
