@@ -83,8 +83,8 @@ func loadWALState(ctx context.Context, s *Session) (*walState, error) {
 	return &st, nil
 }
 
-// flushedSQL is a condition that holds always, and has the commit wait for the disk.
-const flushedSQL = `(current_setting('synchronous_commit') <> 'off' OR set_config('synchronous_commit', 'local', true) <> '')`
+// flushedSQL is a condition that holds always, and has the commit wait for the disk. Only CASE is sure to leave a stronger setting alone.
+const flushedSQL = `CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'local', true) <> '' ELSE true END`
 
 func (st *walState) save(ctx context.Context, s *Session) error {
 	err := execFenced(ctx, s, `INSERT INTO `+s.Table.sibling(slotsTable)+` (outbox, `+stateColumns+`)
