@@ -1,0 +1,32 @@
+package policy
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/waybill-operator/waybill/api/v1alpha1"
+)
+
+func TestOnlyADiscardWithAnOldFilterSparesLettersOfInexactTime(t *testing.T) {
+	start := metav1.Now()
+	for _, c := range []struct {
+		action string
+		age    time.Duration
+		ids    []string
+		spares bool
+	}{
+		{"Discard", time.Hour, nil, true},
+		{"Discard", time.Minute, nil, false},
+		{"Discard", time.Hour, []string{"a"}, false},
+		{"Replay", time.Hour, nil, false},
+	} {
+		resource := &v1alpha1.DeadLetterReplay{
+			Spec:   v1alpha1.DeadLetterReplaySpec{Action: c.action, Filter: v1alpha1.ReplayFilter{Before: metav1.NewTime(start.Add(-c.age)), MessageIDs: c.ids}},
+			Status: v1alpha1.DeadLetterReplayStatus{StartTime: &start},
+		}
+		assert.Equal(t, c.spares, SparesInexact(resource), "%+v", c)
+	}
+}
