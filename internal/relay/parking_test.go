@@ -267,3 +267,25 @@ func TestHeadersAtTheirLimitsAreSentAndPastThemAreParkedWhole(t *testing.T) {
 	r.awaitCount("outbox", 0)
 	assert.Equal(t, digests, r.texts("SELECT md5(headers) FROM outbox_parked WHERE detail ~ 'at most (1 MiB|4096):' ORDER BY seq"))
 }
+
+func TestTheOldestParkedRowsDoNotWaitForTheEndOfALongPass(t *testing.T) {
+	t.Parallel()
+	r, broker := memoryRig(t)
+	r.withOutbox().insert("oldest", "k", 1)
+	r.insertMany("first-page", batchRows, 2, batchRows)
+	r.insertMany("second-page", batchRows, 1, batchRows)
+	r.insert("third-page", "k", 1)
+	broker.setJudge(func(context.Context, *delivery.Message) (delivery.Outcome, bool) { return delivery.Invalid, false })
+	r.start()
+	r.awaitCount("outbox", 0)
+
+	midway := false
+	broker.setJudge(func(_ context.Context, m *delivery.Message) (delivery.Outcome, bool) {
+		if midway = m.Topic == "second-page" || midway && m.Topic != "third-page"; midway && m.Topic == "oldest" {
+			return delivery.Confirmed, true
+		}
+		return delivery.Invalid, false
+	})
+	r.awaitMessages("oldest", 1)
+	r.awaitCount("outbox_parked", 2*batchRows)
+}

@@ -28,6 +28,10 @@ type sweep struct {
 	began, ended time.Time
 	// next is when another pass is due, and zero during one.
 	next time.Time
+	// front is a second pass from the start, which lasts while its rows leave. It runs at the
+	// interval during a long pass, so that the oldest rows do not wait for the end of that.
+	front      *sweep
+	frontEnded time.Time
 }
 
 // parkedEntry is what is known of a parked row before its content is read.
@@ -49,7 +53,7 @@ func newSweep(table *parkedTable, dispatcher *dispatcher) *sweep {
 
 func (s *sweep) rewind() {
 	s.cursor, s.shut, s.left = math.MinInt64, map[string]relayspec.ParkReason{}, false
-	s.next = time.Time{}
+	s.next, s.front = time.Time{}, nil
 }
 
 // step does a little of the pass, and says when to do more.
@@ -68,16 +72,26 @@ func (s *sweep) step(ctx, intake context.Context) (time.Duration, error) {
 		return idle, nil
 	}
 	if s.cursor == math.MinInt64 {
-		s.began, s.next = now, time.Time{}
+		s.began, s.frontEnded, s.next = now, now, time.Time{}
+	} else if s.front == nil && now.Sub(s.frontEnded) >= interval {
+		s.front = newSweep(s.parkedTable, s.dispatcher)
 	}
 	// Several pages to a turn, so that a busy key's queue shrinks faster than it grows.
 	for range 4 {
 		began := time.Now()
-		entries, err := s.list(ctx)
-		if err != nil {
-			return 0, fmt.Errorf("read %s: %w", s.name, err)
-		}
-		if len(entries) == 0 {
+		listed, gone, err := cmp.Or(s.front, s).tryPage(ctx, intake)
+		switch {
+		case err != nil:
+			return 0, err
+		case intake.Err() != nil:
+			return 0, nil
+		case gone > 0:
+		case s.front != nil:
+			s.front, s.frontEnded = nil, time.Now()
+		case listed > 0:
+			// Rows that stay get a tenth of the time.
+			return min(9*time.Since(began), interval), nil
+		default:
 			if !s.left {
 				s.occupied, s.maybe = false, laneFilter{}
 			}
@@ -85,21 +99,26 @@ func (s *sweep) step(ctx, intake context.Context) (time.Duration, error) {
 			s.ended, s.next = began, began.Add(interval)
 			return idle, nil
 		}
-		outcome, err := s.sendPage(ctx, intake, entries, func(parkedEntry) bool { return true })
-		if err != nil {
-			return 0, err
-		}
-		if len(outcome.gone)+len(outcome.changed) > 0 {
-			if leased, err := s.apply(ctx, outcome, "SELECT WHERE "+s.Fence); !leased {
-				return 0, cmp.Or(err, errLeaseLost)
-			}
-		}
-		if len(outcome.gone) == 0 || intake.Err() != nil {
-			// Rows that stay get a tenth of the time.
-			return min(9*time.Since(began), interval), nil
-		}
 	}
 	return 0, nil
+}
+
+// tryPage sends what can go of the rows after the cursor.
+func (s *sweep) tryPage(ctx, intake context.Context) (listed, gone int, err error) {
+	entries, err := s.list(ctx)
+	if err != nil {
+		return 0, 0, fmt.Errorf("read %s: %w", s.name, err)
+	}
+	outcome, err := s.sendPage(ctx, intake, entries, func(parkedEntry) bool { return true })
+	if err != nil {
+		return 0, 0, err
+	}
+	if len(outcome.gone)+len(outcome.changed) > 0 {
+		if leased, err := s.apply(ctx, outcome, "SELECT WHERE "+s.Fence); !leased {
+			return 0, 0, cmp.Or(err, errLeaseLost)
+		}
+	}
+	return len(entries), len(outcome.gone), nil
 }
 
 func (s *sweep) list(ctx context.Context) (entries []parkedEntry, err error) {
