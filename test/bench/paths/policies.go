@@ -22,15 +22,15 @@ func amongPolicies(m *meter, n int) {
 	step := func(name string, items int, work func()) {
 		m.measure(name, items, c.manager, func() func() { work(); return nil })
 	}
-	// The first tenth delete their topics when they go.
+	// The first tenth have a topic each, and delete it when they go.
 	var all strings.Builder
 	var doomed []string
 	for i := range n {
-		name, rest := fmt.Sprint("p", i), ""
-		if i < max(n/10, policiesOfATopic) {
-			doomed, rest = append(doomed, name), "deletionPolicy: Delete"
+		name, topic, rest := fmt.Sprint("p", i), fmt.Sprint("shared", i/policiesOfATopic), ""
+		if i < n/10 {
+			doomed, topic, rest = append(doomed, name), name, "deletionPolicy: Delete"
 		}
-		all.WriteString(kafkaPolicy(name, "partitions: 1, topic: "+k.Name(fmt.Sprint(i/policiesOfATopic)), rest))
+		all.WriteString(kafkaPolicy(name, "partitions: 1, topic: "+k.Name(topic), rest))
 	}
 	step("apply all to Ready", n, func() {
 		c.apply(all.String())
@@ -83,7 +83,7 @@ func amongPolicies(m *meter, n int) {
 		})
 	}
 	remove("delete one", topic, "one")
-	remove("delete a tenth", k.Name("0"), doomed...)
+	remove("delete a tenth", k.Name("p0"), doomed...)
 
 	// No pod runs for these, so the manager asks again every second, as it does in an outage.
 	relays := cmp.Or(n/50, 1)

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -71,7 +72,7 @@ func (s *service) handle(id string, attempt, bytes int) error {
 	switch {
 	case err != nil || bytes != s.bytes:
 		s.fault = fmt.Errorf("message %q has %d bytes", id, bytes)
-	case s.failsOnce > 0 && i%s.failsOnce == 0 && attempt == 1:
+	case s.failsOnce > 0 && int(crc32.ChecksumIEEE([]byte(id)))%s.failsOnce == 0 && attempt == 1:
 		return errors.New("not this time")
 	case s.keys > 0 && !s.done[i]:
 		if s.next[i%s.keys] != i/s.keys {
@@ -105,6 +106,10 @@ func (w workload) drain(m *meter, broker subscription.Broker, n int) {
 	_, _ = rand.Read(payload) // it never fails
 	for i := range messages {
 		messages[i] = delivery.Message{ID: strconv.Itoa(i), Key: []byte(strconv.Itoa(i % cmp.Or(w.keys, n))), Payload: payload}
+		if broker == subscription.RabbitMQ {
+			// The same on the wire, but published without a round trip for each message of a key.
+			messages[i].Key, messages[i].Headers = nil, delivery.Headers{{Key: delivery.HeaderKey, Value: messages[i].Key}}
+		}
 	}
 	s.Publish(m, messages...)
 
