@@ -26,7 +26,7 @@ import (
 )
 
 func libraryPaths() []path {
-	commits := sizes{100, 1000, 10_000, 30_000}
+	commits := sizes{100, 1000, 10_000, 20_000}
 	return append([]path{
 		{"library/processed-messages", sizes{100, 1000, 10_000, 100_000}, deduplicating(delivery.ProcessedMessages)},
 		{"library/business-key", commits, deduplicating(delivery.BusinessKey)},
@@ -34,7 +34,7 @@ func libraryPaths() []path {
 		{"library/idempotent", commits, deduplicating(delivery.Idempotent)},
 		{"library/ttl-cache", sizes{100, 1000, 10_000, 100_000}, deduplicating(delivery.TTLCache)},
 		{"library/prune", sizes{100, 10_000, 100_000, 1_000_000}, prune},
-		{"library/ledger", sizes{100, 500, 5000, 20_000}, sideEffects},
+		{"library/ledger", sizes{100, 500, 5000, 15_000}, sideEffects},
 		{"library/outbox-insert", commits, insertRows},
 		{"library/kafka-transaction", sizes{100, 1000, 10_000, 100_000}, transform},
 	}, workloadPaths()...)

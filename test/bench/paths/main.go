@@ -30,7 +30,7 @@ type path struct {
 func main() {
 	chosen := flag.String("paths", "", "run only the paths whose names match this `pattern`")
 	smoke := flag.Bool("small", false, "run once at a tiny size, to see that it works")
-	tenfold := flag.Bool("tenfold", false, "run the large size about ten times larger")
+	tenfold := flag.Bool("tenfold", false, "run each path at its largest size in place of the large one")
 	list := flag.Bool("list", false, "print the paths and their sizes, and run none")
 	flag.Parse()
 	pattern, err := regexp.Compile(*chosen)

@@ -41,10 +41,10 @@ func asDebezium(encoding relayspec.Encoding) func(*relayspec.Config) {
 }
 
 func relayPaths() []path {
-	rows, confirms := sizes{200, 10_000, 100_000, 500_000}, sizes{200, 2000, 20_000, 100_000}
+	rows, confirms := sizes{200, 10_000, 100_000, 300_000}, sizes{200, 2000, 20_000, 100_000}
 	return []path{
 		{"relay/mark", rows, shape{alter: `CREATE INDEX ON outbox (seq) WHERE sent_at IS NULL`, config: func(c *relayspec.Config) { c.Postgres.Completion.Column = "sent_at" }}.drain},
-		{"relay/clean-up", sizes{200, 20_000, 200_000, 2_000_000}, cleanUp},
+		{"relay/clean-up", sizes{200, 20_000, 200_000, 1_000_000}, cleanUp},
 		{"relay/text", rows, shape{payloadType: "text", payload: `repeat(md5(n::text), 8)`}.drain},
 		{"relay/bytea-zstd", rows, shape{payloadType: "bytea", payload: `decode(repeat(md5(n::text), 16), 'hex')`, config: func(c *relayspec.Config) { c.Kafka.Compression = "Zstd" }}.drain},
 		{"relay/headers", rows, shape{
@@ -58,7 +58,7 @@ func relayPaths() []path {
 		{"relay/debezium-schema", rows, shape{live: true, config: asDebezium(relayspec.EncodingJSONWithSchema)}.drain},
 		{"relay/wal-snapshot", rows, shape{config: inWAL}.drain},
 		{"relay/wal-transaction", sizes{200, 20_000, 200_000, 5_000_000}, shape{live: true, config: inWAL}.drain},
-		{"relay/parking", sizes{200, 5000, 50_000, 500_000}, parking},
+		{"relay/parking", sizes{200, 5000, 50_000, 300_000}, parking},
 		{"relay/rabbitmq-wal", confirms, shape{rabbitMQ: true, live: true, config: inWAL}.drain},
 		{"relay/rabbitmq-hot-key", sizes{50, 200, 2000, 5000}, shape{rabbitMQ: true, key: `'hot'`}.drain},
 		{"relay/rabbitmq-held-routes", confirms, func(m *meter, n int) {

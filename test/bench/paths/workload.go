@@ -34,7 +34,7 @@ type workload struct {
 }
 
 func workloadPaths() (paths []path) {
-	many, failures := sizes{100, 1000, 10_000, 100_000}, sizes{100, 500, 5000, 20_000}
+	many, failures := sizes{100, 1000, 10_000, 100_000}, sizes{100, 500, 5000, 15_000}
 	for _, broker := range []subscription.Broker{subscription.Kafka, subscription.RabbitMQ} {
 		add := func(name string, s sizes, w workload) {
 			paths = append(paths, path{fmt.Sprintf(name, broker), s, func(m *meter, n int) { w.drain(m, broker, n) }})
