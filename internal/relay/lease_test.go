@@ -107,8 +107,8 @@ func TestDeposedLeaderReadsSettlesAndParksNothing(t *testing.T) {
 			// In WAL mode it would end the connections that bear the readers' name, which are now its successor's.
 			successor := r.begin()
 			r.execIn(successor, "SET application_name = 'reader'")
-			require.NoError(t, endReaders(t.Context(), broker.session.Load(), "reader"))
-			r.execIn(successor, "SELECT")
+			assert.NoError(t, endReaders(t.Context(), broker.session.Load(), "reader"))
+			assert.NoError(t, successor.Rollback(t.Context()))
 			close(gate)
 
 			relay.awaitRole(relayspec.RoleStandby)
