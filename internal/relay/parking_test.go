@@ -225,6 +225,14 @@ func TestRowsWithNoRouteWaitForAConfigThatKnowsTheBinding(t *testing.T) {
 		broker.collect(queue)
 		requireKeyOrder(t, r.awaitMessages(queue, 22))
 	}
+
+	// With nothing parked the operator stops listing others' bindings, and a route that flows needs no entry.
+	r.config.Routes = &relayspec.Routes{Bound: []string{}, Revision: "nothing parked"}
+	r.save()
+	relay.await("the config", func(s relayspec.Status) bool { return s.RoutesRevision == "nothing parked" })
+	r.insert("order.placed", "k1", 23)
+	r.awaitCount("outbox", 0)
+	assert.Zero(t, r.count("outbox_parked"))
 }
 
 func TestFullParkedTableStopsTheRelayAndLosesNothing(t *testing.T) {

@@ -86,6 +86,7 @@ func (d *dispatcher) barOf(config *relayspec.Config, topic string) verdict {
 		return verdict{relayspec.ParkNoRoute, fmt.Sprintf("no queue is known to be bound to exchange %q for routing key %q: bind one, for example with a DeliveryPolicy",
 			config.RabbitMQ.Exchange, topic)}
 	}
+	delete(d.unrouted, topic) // it is tried, and the broker's answer counts from here
 	return verdict{}
 }
 
