@@ -16,8 +16,9 @@ import (
 const (
 	// rangeSilence is how long records that are known to exist may take to come.
 	rangeSilence = 30 * time.Second
-	// rangeFetchBytes of usual letters make one batch. The client fetches again only when all of a fetch is taken.
-	rangeFetchBytes = 3 << 20
+	// rangeFetchBytes is a little over a producer's usual batch, and of usual letters makes one read.
+	// The client fetches again only when all of a fetch is taken.
+	rangeFetchBytes = 1100 << 10
 )
 
 // rangeReader reads the committed records of a topic between fixed offsets.
@@ -38,7 +39,7 @@ func newRangeReader(c *delivery.KafkaConnection, topic string) (*rangeReader, er
 		return nil, err
 	}
 	r := &rangeReader{topic: topic, ends: map[int32]int64{}, open: map[int32]bool{}, lastRecordEnd: map[int32]int64{}}
-	if r.fetches, err = newFetchBudget(dialing, rangeFetchBytes, 2*letters.MaxBatchBytes, maxUnpackedBatch); err != nil {
+	if r.fetches, err = newFetchBudget(dialing, rangeFetchBytes, letters.MaxBatchBytes, maxUnpackedBatch); err != nil {
 		return nil, err
 	}
 	r.client, err = kgo.NewClient(slices.Concat(dialing, packingOptions(), r.fetches.options(), []kgo.Opt{

@@ -10,7 +10,7 @@ import (
 
 // Bounds of one read from a [Box].
 const (
-	MaxBatch      = 8192
+	MaxBatch      = 2048
 	MaxBatchBytes = 8 << 20
 )
 

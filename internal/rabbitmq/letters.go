@@ -95,7 +95,7 @@ func (b *LetterBox) Size() int64 { return b.size }
 // Read implements [letters.Box].
 func (b *LetterBox) Read(ctx context.Context, limit int) ([]letters.Letter, error) {
 	// Reads start small and grow, as nothing is known of the letters' size at first.
-	count := int(min(int64(limit), b.unread, int64(max(letters.MaxBatchBytes/max(b.largest, 1), 1)), 1<<min(3*b.reads, 11)))
+	count := int(min(int64(limit), b.unread, int64(max(letters.MaxBatchBytes/max(b.largest, 1), 1)), 1<<min(3*b.reads, 12)))
 	if count == 0 {
 		return nil, nil
 	}

@@ -27,8 +27,8 @@ const (
 	// stepsPerSecond is how finely a rate is kept.
 	stepsPerSecond = 10
 	// ballastBytes are held, and never touched, during a long pass. Each letter is garbage a moment after it
-	// is read, and in a small heap the collector would otherwise take a quarter of the time.
-	ballastBytes = 48 << 20
+	// is read, and in a small heap the collector would otherwise take a third of the time.
+	ballastBytes = 64 << 20
 )
 
 // Job is one replay.
@@ -78,7 +78,7 @@ func Run(ctx context.Context, box letters.Box, job Job, earlier Progress) (Progr
 	r.progress.Examined, r.progress.Total = r.progress.Handled, r.progress.Handled+box.Size()
 	r.chosen = r.progress.Reserved
 
-	if box.Size() > letters.MaxBatch && job.Select.PerSecond == 0 {
+	if box.Size() > 4*letters.MaxBatch && job.Select.PerSecond == 0 {
 		defer runtime.KeepAlive(make([]byte, ballastBytes))
 	}
 
