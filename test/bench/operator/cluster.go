@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -100,13 +102,17 @@ func isReady(p *v1alpha1.DeliveryPolicy) bool {
 	return meta.IsStatusConditionTrue(p.Status.Conditions, v1alpha1.ConditionReady)
 }
 
-// watchFromNow leaves out the policies that exist.
+// watchFromNow leaves out the policies that exist. It resumes when the API server drops it for falling behind.
 func (c *cluster) watchFromNow(ctx context.Context) (watch.Interface, error) {
 	var list v1alpha1.DeliveryPolicyList
 	if err := c.client.List(ctx, &list, client.InNamespace(namespace), client.Limit(1)); err != nil {
 		return nil, err
 	}
-	return c.client.Watch(ctx, &list, client.InNamespace(namespace), &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: list.ResourceVersion}})
+	return watchtools.NewRetryWatcherWithContext(ctx, list.ResourceVersion, &cache.ListWatch{
+		WatchFuncWithContext: func(ctx context.Context, from metav1.ListOptions) (watch.Interface, error) {
+			return c.client.Watch(ctx, &list, client.InNamespace(namespace), &client.ListOptions{Raw: &from})
+		},
+	})
 }
 
 // create is the time from the first create until a watch has shown each policy as done.

@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"time"
 
@@ -18,7 +20,10 @@ import (
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
-const vhost = "bench-operator"
+const (
+	vhost            = "bench-operator"
+	deletionPatience = 20 * time.Minute
+)
 
 type rabbitMQ struct {
 	sandbox.RabbitMQEndpoints
@@ -30,9 +35,9 @@ func newRabbitMQ(endpoints sandbox.RabbitMQEndpoints) (*rabbitMQ, error) {
 	return &rabbitMQ{endpoints, admin}, err
 }
 
-func (r *rabbitMQ) reset(context.Context) error {
+func (r *rabbitMQ) reset(ctx context.Context) error {
 	for _, step := range []func() (*http.Response, error){
-		func() (*http.Response, error) { return r.admin.DeleteVhost(vhost) },
+		func() (*http.Response, error) { return r.deleteVHost(ctx) },
 		func() (*http.Response, error) { return r.admin.PutVhost(vhost, rabbithole.VhostSettings{}) },
 		func() (*http.Response, error) {
 			return r.admin.UpdatePermissionsIn(vhost, r.Username, rabbithole.Permissions{Configure: ".*", Write: ".*", Read: ".*"})
@@ -47,6 +52,17 @@ func (r *rabbitMQ) reset(context.Context) error {
 		}
 	}
 	return nil
+}
+
+// deleteVHost goes on where the broker left off: it drops a request that takes more than a minute,
+// as that for thousands of queues does.
+func (r *rabbitMQ) deleteVHost(ctx context.Context) (*http.Response, error) {
+	for deadline := time.Now().Add(deletionPatience); ; {
+		response, err := r.admin.DeleteVhost(vhost)
+		if !errors.Is(err, io.EOF) || ctx.Err() != nil || time.Now().After(deadline) {
+			return response, err
+		}
+	}
 }
 
 func (r *rabbitMQ) connection() v1alpha1.BrokerConnectionSpec {
