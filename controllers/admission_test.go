@@ -31,6 +31,15 @@ func (h *harness) rawResource(kind, name, spec string) *unstructured.Unstructure
 	return resource
 }
 
+// listOf is a YAML list of numbered items.
+func listOf(length int, format string) string {
+	items := make([]string, length)
+	for i := range items {
+		items[i] = fmt.Sprintf(format, i)
+	}
+	return "[" + strings.Join(items, ", ") + "]"
+}
+
 func checkSchemaRules(t *testing.T, kind string, rules []schemaRule) {
 	h := newStoppedHarness(t)
 	for _, rule := range rules {
@@ -81,6 +90,13 @@ func TestAdmissionOfPolicies(t *testing.T) {
 		{"keys with no exchange", rabbit("queue: q, exchange: x, routingKeys: ['']"), rabbit("queue: q, routingKeys: [a]"), "set both"},
 		{"a key twice", rabbit("queue: q, exchange: x, routingKeys: [a, b]"), rabbit("queue: q, exchange: x, routingKeys: [a, a]"), "Duplicate value"},
 		{"too many attempts", onKafka + "retry: {maxAttempts: 20}", onKafka + "retry: {maxAttempts: 21}", "less than or equal to 20"},
+		{"a topic too long", kafka("topic: " + strings.Repeat("t", 249)), kafka("topic: " + strings.Repeat("t", 250)), "249"},
+		{"a group too long", kafka("topic: t, consumerGroup: " + strings.Repeat("g", 249)), kafka("topic: t, consumerGroup: " + strings.Repeat("g", 250)), "249"},
+		{"too many partitions", kafka("topic: t, partitions: 4096"), kafka("topic: t, partitions: 4097"), "less than or equal to 4096"},
+		{"too many replicas", onKafka + "durability: {replicas: 9}", onKafka + "durability: {replicas: 10}", "less than or equal to 9"},
+		{"too many keys", rabbit("queue: q, exchange: x, routingKeys: " + listOf(64, "k%d")), rabbit("queue: q, exchange: x, routingKeys: " + listOf(65, "k%d")), "at most 64 items"},
+		{"too many side effects", onKafka + "boundary: {sideEffects: " + listOf(16, "{name: e%d, protection: None}") + "}",
+			onKafka + "boundary: {sideEffects: " + listOf(17, "{name: e%d, protection: None}") + "}", "at most 16 items"},
 		{"no attempt", onKafka + "retry: {maxAttempts: 1}", onKafka + "retry: {maxAttempts: 0}", "greater than or equal to 1"},
 		{"max below initial", onKafka + "retry: {backoff: {initial: 1d, max: 24h}}", onKafka + "retry: {backoff: {initial: 1d1ms, max: 24h}}", "raise max"},
 		{"no first delay", onKafka + "retry: {backoff: {initial: 1ms}}", onKafka + "retry: {backoff: {initial: 0s}}", "from 1ms to 30d"},
@@ -124,6 +140,8 @@ func TestAdmissionOfConnections(t *testing.T) {
 		{"no broker", toKafka, "", "set exactly one of kafka and rabbitmq"},
 		{"two brokers", toRabbit, toKafka + toRabbit, "set exactly one of kafka and rabbitmq"},
 		{"servers in one string", "kafka: {bootstrapServers: ['a:1', '[::1]:2']}", "kafka: {bootstrapServers: ['a:1,b:2']}", "its own host:port"},
+		{"too many servers", "kafka: {bootstrapServers: " + listOf(32, `"k:%d"`) + "}", "kafka: {bootstrapServers: " + listOf(33, `"k:%d"`) + "}", "at most 32 items"},
+		{"too many grants", toKafka + sharing("grants: "+listOf(256, "{namespace: n%d}")), toKafka + sharing("grants: "+listOf(257, "{namespace: n%d}")), "at most 256 items"},
 		{"a server with a scheme", toKafka, "kafka: {bootstrapServers: ['SSL://a:1']}", "with no scheme"},
 		{"a password in the URL", rabbit("amqp://r:5672/", "http://r", ""), rabbit("amqp://u:p@r", "http://r", ""), "the login goes in secretRef"},
 		{"a virtual host in the URL", rabbit("amqp://r", "http://r", "vhost: v"), rabbit("amqp://r/v", "http://r", ""), "the virtual host in vhost"},

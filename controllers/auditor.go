@@ -22,6 +22,7 @@ type auditor struct {
 	// live reads past the cache.
 	live     client.Reader
 	indexer  client.FieldIndexer
+	statuses statusWriter
 	recorder events.EventRecorder
 	log      logr.Logger
 	options  Options
@@ -33,17 +34,22 @@ type auditor struct {
 	launch func(*lane)
 }
 
-func newAuditor(mgr ctrl.Manager, options Options) *auditor {
+func newAuditor(mgr ctrl.Manager, options Options) (*auditor, error) {
+	statuses, err := newStatusWriter(mgr)
+	if err != nil {
+		return nil, fmt.Errorf("make a client for statuses: %w", err)
+	}
 	return &auditor{
 		client:   mgr.GetClient(),
 		live:     mgr.GetAPIReader(),
 		indexer:  mgr.GetFieldIndexer(),
+		statuses: statuses,
 		recorder: mgr.GetEventRecorder(managerName),
 		log:      mgr.GetLogger().WithName("audit"),
 		options:  options,
 		registry: newRegistry(mgr.GetClient()),
 		lanes:    map[types.NamespacedName]*lane{},
-	}
+	}, nil
 }
 
 // Start runs the lanes until the context ends, and waits for them.
@@ -59,8 +65,8 @@ func (a *auditor) Start(ctx context.Context) error {
 		}
 		return fmt.Errorf("start the audit: %w", err)
 	}
-	for connection := range first.byConnection {
-		a.inLane(connection, func(*lane) {})
+	for _, e := range first.all() {
+		a.inLane(e.connection, func(*lane) {})
 	}
 
 	var running sync.WaitGroup

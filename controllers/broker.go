@@ -34,4 +34,6 @@ type reading interface {
 	// PlanDeletion lists the deletes of what the policy created and is still there, sparing each
 	// object that another policy names.
 	PlanDeletion(p *topology.Policy, namedByOthers func(topology.Object) bool) topology.Plan
+	// PlanRelease lists what must happen before a policy whose last plan was Throttled may go.
+	PlanRelease(p *topology.Policy) topology.Plan
 }

@@ -62,7 +62,7 @@ func (r *DeliveryPolicyReconciler) Reconcile(ctx context.Context, request ctrl.R
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	a.registry.invalidate()
+	a.registry.notice(ctx, &resource)
 	a.enqueue(&resource)
 	return ctrl.Result{}, nil
 }

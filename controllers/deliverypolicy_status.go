@@ -1,6 +1,7 @@
 package controllers
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"hash/crc32"
@@ -38,27 +39,18 @@ func (a *auditor) saveStatus(ctx context.Context, t *task, status v1alpha1.Deliv
 		m.saved, m.savedVersion = t.resource.Status, t.resource.ResourceVersion
 	}
 	if !worthWriting(m.saved, status, t.resource.UID) {
+		m.shareSaved()
 		return nil
 	}
 	previous, version := m.saved, m.savedVersion
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		// Only status is taken from this request, so it carries the spec just to be well-formed.
-		update := &v1alpha1.DeliveryPolicy{
-			ObjectMeta: metav1.ObjectMeta{Namespace: t.resource.Namespace, Name: t.resource.Name, UID: t.resource.UID, ResourceVersion: version},
-			Spec:       *t.resource.Spec.DeepCopy(),
-			Status:     *status.DeepCopy(),
-		}
-		err := a.client.Status().Update(ctx, update)
+		written, err := a.statuses.put(ctx, t.resource, version, &status)
 		if apierrors.IsConflict(err) {
 			// Someone edited the resource. This status names the generation that it describes, so it still holds.
-			if err := a.live.Get(ctx, client.ObjectKeyFromObject(update), update); err != nil {
-				return err
-			}
-			if update.UID != t.resource.UID {
-				return apierrors.NewNotFound(v1alpha1.GroupVersion.WithResource("deliverypolicies").GroupResource(), update.Name)
-			}
+			stored, readErr := a.storedPolicy(ctx, t.resource)
+			written, err = stored.ResourceVersion, cmp.Or(readErr, err)
 		}
-		version = update.ResourceVersion
+		version = written
 		return err
 	})
 	if err != nil {

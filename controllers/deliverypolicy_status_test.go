@@ -24,3 +24,17 @@ func TestStatusIsWrittenOnChangeAndOtherwiseWithinTenMinutes(t *testing.T) {
 		assert.True(t, worthWriting(saved, after(0, "other"), uid))
 	})
 }
+
+func TestAStatusWriteTakesNoFieldFromAnotherManager(t *testing.T) {
+	t.Parallel()
+	h := newHarness(t)
+	h.CreatePolicy("p", "kafka: {topic: t}")
+	h.WaitReason("p", v1alpha1.ConditionAccepted, v1alpha1.ReasonConnectionNotFound)
+	stored, fields := h.Policy("p"), map[bool]string{}
+	for _, entry := range stored.ManagedFields {
+		fields[entry.Manager == managerName] += entry.FieldsV1.String()
+	}
+	assert.Equal(t, "t", stored.Spec.Kafka.Topic)
+	assert.Contains(t, fields[false], `"f:topic"`)
+	assert.JSONEq(t, `{"f:status": {}}`, fields[true])
+}

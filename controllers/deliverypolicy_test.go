@@ -354,7 +354,7 @@ func TestDeletionTouchesTheBrokerOnlyWhenAsked(t *testing.T) {
 	for _, name := range []string{"deleted", "let-go"} {
 		deletion(name, v1alpha1.DeletionDelete)
 		h.WaitReady(name)
-		assert.Equal(t, []string{finalizerDelete}, h.Policy(name).Finalizers)
+		assert.Equal(t, []string{v1alpha1.FinalizerDelete}, h.Policy(name).Finalizers)
 	}
 	made := spy.Changes()
 	assert.Empty(t, h.Policy("retained").Finalizers)

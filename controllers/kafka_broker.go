@@ -47,3 +47,7 @@ func (r kafkaReading) Plan(p *topology.Policy, now time.Time) topology.Plan {
 func (r kafkaReading) PlanDeletion(p *topology.Policy, namedByOthers func(topology.Object) bool) topology.Plan {
 	return topology.PlanKafkaDeletion(p, r.state, namedByOthers)
 }
+
+func (r kafkaReading) PlanRelease(p *topology.Policy) topology.Plan {
+	return topology.PlanKafkaRelease(p, r.state)
+}

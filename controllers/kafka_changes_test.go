@@ -2,12 +2,14 @@ package controllers
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/waybill-operator/waybill/api/v1alpha1"
 	"github.com/waybill-operator/waybill/internal/policy"
@@ -42,6 +44,7 @@ func TestKafkaReplicasRiseInPlaceUnderLoadAcrossARestart(t *testing.T) {
 	h.waitConfig(topic, "min.insync.replicas", "2")
 	h.waitConfig(topic, "leader.replication.throttled.replicas", "")
 	h.waitConfig(topic, "follower.replication.throttled.replicas", "")
+	testenv.WaitFor(t, "the finalizer to go with the throttle", func() bool { return len(h.Policy("orders").Finalizers) == 0 })
 	require.Empty(t, acknowledged, "a write failed during the move")
 	stopLoad()
 	stored := <-acknowledged
@@ -189,4 +192,52 @@ func TestKafkaNamesThatCollideHaveOneOwner(t *testing.T) {
 	assert.Empty(t, h.WaitReady("a-first").Incidents)
 	h.DeletePolicy("a-first")
 	h.waitTopics()
+}
+
+func TestKafkaOldTiersWhoseNamesEndInAHashAreAdoptedAgain(t *testing.T) {
+	t.Parallel()
+	h := newKafkaHarness(t)
+	topic, group := h.k.Name(strings.Repeat("t", 100)), h.k.Name(strings.Repeat("g", 100))
+	const spec = `{kafka: {topic: %s, partitions: 1, consumerGroup: %s}, retry: {maxAttempts: 2, backoff: {initial: %s}}}`
+	h.CreatePolicy("billing", spec, topic, group, "5s")
+	h.WaitReady("billing")
+	old := h.Settings("billing")["WAYBILL_KAFKA_RETRY_TOPICS"]
+	require.Regexp(t, "-[0-9a-f]{16}$", old)
+	h.DeletePolicy("billing")
+	require.NoError(t, h.Delete(t.Context(), &corev1.ConfigMap{ObjectMeta: h.Meta("billing-delivery")}), "as the garbage collector would")
+
+	h.CreatePolicy("billing", spec, topic, group, "1s")
+	h.WaitReady("billing")
+	assert.Equal(t, old, h.Settings("billing")["WAYBILL_KAFKA_RETIRED_RETRY_TOPICS"])
+}
+
+func TestKafkaPolicyDeletedDuringAMoveLeavesNoThrottle(t *testing.T) {
+	t.Parallel()
+	const leaders = "leader.replication.throttled.replicas"
+	k := testenv.Kafka(t)
+	h := kafkaHarness{newStoppedHarness(t), k}
+	spy, deleted := h.Spy(), make(chan struct{})
+	// The manager learns nothing more of the move until the policy has been deleted.
+	spy.beforeRead.Store(new(func(ctx context.Context, _ int) {
+		if len(spy.Changes()) > 0 {
+			select {
+			case <-deleted:
+			case <-ctx.Done():
+			}
+		}
+	}))
+	h.Start()
+	h.ConnectKafka(k.Brokers)
+	topic := h.createSingleReplica("orders", 1, nil)
+	h.CreatePolicy("orders", `{kafka: {topic: %s}, durability: {replicas: 3}}`, topic)
+	h.waitShape(topic, 1, 3)
+	h.Stop()
+	require.NoError(t, h.Delete(t.Context(), &v1alpha1.DeliveryPolicy{ObjectMeta: h.Meta("orders")}))
+	close(deleted)
+	require.Equal(t, []string{v1alpha1.FinalizerThrottle}, h.Policy("orders").Finalizers)
+
+	h.Start()
+	h.WaitGone("orders")
+	assert.Equal(t, []string{"raise the replicas of topic " + topic + " from 1 to 3", "remove the replication throttle of topic " + topic}, slices.Compact(spy.Changes()))
+	h.waitConfig(topic, leaders, "")
 }

@@ -133,8 +133,8 @@ func (l *lane) audit(ctx context.Context) (policies int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	entries := v.byConnection[l.connection]
-	tasks := newTasks(v, entries)
+	entries := v.onConnection(l.connection)
+	tasks := newTasks(v, l.queue.leftToAudit(entries))
 	seen, unreadable := l.read(reads, tasks)
 	if err := reads.Err(); err != nil {
 		return len(entries), err
@@ -148,7 +148,7 @@ func (l *lane) audit(ctx context.Context) (policies int, err error) {
 			if t.needsPass() {
 				mu.Lock()
 				defer mu.Unlock()
-				repairs = append(repairs, ticketFor(t.resource))
+				repairs = append(repairs, t.ticket())
 			} else if l.prepare(ctx, t) {
 				l.finish(ctx, t)
 			}
@@ -169,13 +169,13 @@ func (l *lane) connect(ctx context.Context) error {
 		now.cluster, err = l.identify(ctx, resource)
 	} else if isGone(err) {
 		l.broker.Close()
-		l.registry.setClusterID(l.connection, "")
+		l.registry.setCluster(l.connection, topology.Cluster{})
 	}
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	if now.down = asProblem(err, v1alpha1.ReasonBrokerError); err == nil {
-		l.registry.setClusterID(l.connection, now.cluster.ID)
+		l.registry.setCluster(l.connection, now.cluster)
 	}
 	if l.health.Swap(&now) == nil {
 		close(l.tried)

@@ -14,7 +14,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
@@ -87,7 +86,10 @@ func NewManager(config *rest.Config, options Options) (ctrl.Manager, error) {
 	if err != nil {
 		return nil, fmt.Errorf("make the manager: %w", err)
 	}
-	audit := newAuditor(mgr, options)
+	audit, err := newAuditor(mgr, options)
+	if err != nil {
+		return nil, err
+	}
 	return mgr, errors.Join(
 		mgr.Add(audit),
 		options.Metrics.Register(auditMetrics{audit}),
@@ -106,7 +108,7 @@ func withClients(options ctrl.Options, namespaces []string) (_ ctrl.Options, err
 	}
 	children := cache.ByObject{Label: labels.SelectorFromSet(labels.Set{labelManagedBy: managerName})}
 	options.Cache = cache.Options{
-		DefaultTransform: dropUnused,
+		DefaultTransform: shrink,
 		ByObject: map[client.Object]cache.ByObject{
 			&corev1.ConfigMap{}: children, &appsv1.Deployment{}: children, &policyv1.PodDisruptionBudget{}: children,
 			&corev1.Pod{}: {Label: labels.SelectorFromSet(labels.Set{labelManagedBy: managerName, child.LabelComponent: string(child.ComponentRelay)})},
@@ -127,13 +129,4 @@ func withClients(options ctrl.Options, namespaces []string) (_ ctrl.Options, err
 		return observe.Watched(c, namespaces), err
 	}
 	return options, nil
-}
-
-// dropUnused keeps out of the cache the two things that outweigh the rest of an object.
-func dropUnused(cached any) (any, error) {
-	if object, err := meta.Accessor(cached); err == nil {
-		object.SetManagedFields(nil)
-		delete(object.GetAnnotations(), corev1.LastAppliedConfigAnnotation)
-	}
-	return cached, nil
 }

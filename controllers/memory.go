@@ -86,6 +86,15 @@ func (m *memory) snapshot() v1alpha1.DeliveryPolicyStatus {
 	return m.status
 }
 
+// shareSaved drops the status's own copy of all that it has in common with the saved one, which is all but the audit time.
+func (m *memory) shareSaved() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	at := m.status.LastAuditTime
+	m.status = m.saved
+	m.status.LastAuditTime = at
+}
+
 func (m *memory) everApplied() bool { return m.snapshot().AppliedGeneration > 0 }
 
 // inPlace reports whether the broker has been as the policy now wants it.

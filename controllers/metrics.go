@@ -45,7 +45,7 @@ func (auditMetrics) Describe(out chan<- *prometheus.Desc) {
 
 // Collect implements prometheus.Collector.
 func (m auditMetrics) Collect(out chan<- prometheus.Metric) {
-	for _, e := range m.auditor.registry.last.Load().entries {
+	for _, e := range m.auditor.registry.last.Load().all() {
 		collectPolicy(out, e)
 	}
 	m.auditor.mu.Lock()

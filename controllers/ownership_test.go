@@ -78,6 +78,45 @@ func TestANameHasOneOwner(t *testing.T) {
 	assert.Contains(t, queuesOf(t, v), "q", "an heir did not create the queue, and so does not delete it")
 }
 
+// A proxy stands for another team's own broker: it gives the same cluster id at other addresses, and
+// is cut before anything can be written through it.
+func TestAClusterIDAloneGivesNoSayOverAnotherTeamsNames(t *testing.T) {
+	t.Parallel()
+	k, v := testenv.Kafka(t), testenv.RabbitMQ(t)
+	team := kafkaHarness{newStoppedHarness(t), k}
+	other := team.AddNamespace(nil)
+	team.Start()
+	team.ConnectKafka(k.Brokers)
+	team.ConnectRabbitMQ(v)
+	kafka := testenv.KafkaProxy(t, k.Brokers)
+	management, managementURL := testenv.ProxyURL(t, v.ManagementURL)
+	rabbit := other.RabbitMQSpec(v)
+	rabbit.RabbitMQ.ManagementURL = managementURL
+	other.ConnectKafka(kafka.Addrs())
+	other.Connect("rabbitmq", rabbit)
+	for _, name := range []string{"kafka", "rabbitmq"} {
+		theirs, _ := other.WaitConnection(name, v1alpha1.ReasonConnected)
+		ours, _ := team.WaitConnection(name, v1alpha1.ReasonConnected)
+		require.Equal(t, ours.ClusterID, theirs.ClusterID)
+	}
+	kafka.Cut()
+	management.Cut()
+
+	topic, group := k.Name("orders"), k.Name("billing")
+	other.CreatePolicy("group", `{kafka: {topic: %s, consumerGroup: %s}}`, topic, group)
+	other.CreatePolicy("topic", `{kafka: {topic: %s, partitions: 4, retention: 30d}}`, topic)
+	other.CreatePolicy("queue", smallQueue, "q")
+	for _, name := range []string{"group", "topic", "queue"} {
+		other.WaitReason(name, v1alpha1.ConditionAccepted, v1alpha1.ReasonAccepted)
+	}
+	team.CreatePolicy("group", `{kafka: {topic: %s, partitions: 1, retention: 1d, consumerGroup: %s}, retry: {maxAttempts: 1}}`, topic, group)
+	team.CreatePolicy("queue", smallQueue, "q")
+	team.WaitReady("group")
+	team.WaitReady("queue")
+	team.waitShape(topic, 1, 3)
+	team.waitConfig(topic, "retention.ms", "86400000")
+}
+
 func TestDeleteSparesATopicWhoseOtherReaderHasLostItsWayToTheCluster(t *testing.T) {
 	t.Parallel()
 	h := newKafkaHarness(t)

@@ -42,7 +42,7 @@ func (l *lane) pass(ctx context.Context, batch []ticket) {
 	}
 	var entries []*entry
 	for _, t := range batch {
-		if e := v.entries[t.policy]; e != nil && e.connection == l.connection {
+		if e := v.entry(t.policy); e != nil && e.connection == l.connection {
 			entries = append(entries, e)
 		}
 	}
@@ -55,6 +55,9 @@ func (l *lane) pass(ctx context.Context, batch []ticket) {
 		var writing []*task
 		var jobs []*topology.Job
 		for _, t := range open {
+			if t.plan.Throttled && t.needsPass() {
+				t.failInKubernetes(l.holdForThrottle(ctx, t))
+			}
 			if job := t.nextJob(); job != nil && round < maxRounds {
 				writing, jobs = append(writing, t), append(jobs, job)
 			}
@@ -116,7 +119,7 @@ func (l *lane) reportDrift(ctx context.Context, t *task) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, urgentWriteTimeout)
 	defer cancel()
-	o.Findings = l.publishFindings(ctx, t.resource, t.scope)
+	o.Findings = l.publishFindings(ctx, t)
 	l.report(ctx, t, false)
 	o.Findings = nil
 }
@@ -139,13 +142,11 @@ func (l *lane) prepare(ctx context.Context, t *task) bool {
 	if t.deleting() {
 		return l.prepareDeletion(ctx, t)
 	}
-	err := l.setFinalizer(ctx, t.resource, t.resource.Spec.DeletionPolicy == v1alpha1.DeletionDelete)
+	err := l.setFinalizer(ctx, t.resource, v1alpha1.FinalizerDelete, t.resource.Spec.DeletionPolicy == v1alpha1.DeletionDelete)
 	if err == nil && t.refusal == nil {
 		err = l.syncConfigMap(ctx, t)
 	}
-	t.fail(err, v1alpha1.ReasonChildFailed)
-	// Trouble in Kubernetes holds up an edit, but not the repair of what was in place.
-	t.halted = err != nil && (t.refusal != nil || !t.memory.inPlace(t))
+	t.failInKubernetes(err)
 	return true
 }
 
@@ -164,6 +165,7 @@ func (l *lane) finish(ctx context.Context, t *task) {
 			l.logFailure(ctx, l.stopDispatcher(ctx, t.resource), "stop a dispatcher", client.ObjectKeyFromObject(t.resource))
 		}
 	default:
+		l.logFailure(ctx, l.holdForThrottle(ctx, t), "set a finalizer", client.ObjectKeyFromObject(t.resource))
 		if k := t.policy.Kafka; k != nil && o.Unreadable == nil && !slices.Equal(k.RetiredRetryTopics, t.memory.retired) {
 			t.fail(l.syncConfigMap(ctx, t), v1alpha1.ReasonChildFailed)
 		}
@@ -172,7 +174,7 @@ func (l *lane) finish(ctx context.Context, t *task) {
 			t.fail(err, v1alpha1.ReasonChildFailed)
 			o.Findings = findings
 		}
-		o.Findings = append(o.Findings, l.publishFindings(ctx, t.resource, t.scope)...)
+		o.Findings = append(o.Findings, l.publishFindings(ctx, t)...)
 	}
 	if ctx.Err() != nil {
 		return
@@ -189,7 +191,7 @@ func (l *lane) finish(ctx context.Context, t *task) {
 		first = firstSlowRecheck
 	}
 	if t.memory.retry = min(max(first, 2*t.memory.retry), l.options.AuditInterval); t.memory.retry < l.options.AuditInterval {
-		l.queue.addAfter(t.memory.retry, ticketFor(t.resource))
+		l.queue.addAfter(t.memory.retry, t.ticket())
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 )
 
 // maxBatch bounds the policies of one pass, and so its memory and the wait of its first policy.
-const maxBatch = 256
+const maxBatch = 192
 
 // ticket is a policy's place in a queue.
 type ticket struct {
@@ -149,10 +149,22 @@ func (q *queue) beginAudit() {
 	clear(q.touched)
 }
 
-// audit calls f while it holds the policy, unless a pass has, or is about to have, a newer reading.
+// leftToAudit leaves out the policies that audit would pass over, so that nothing is read for them.
+func (q *queue) leftToAudit(entries []*entry) []*entry {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return q.inPass(client.ObjectKeyFromObject(e.resource)) })
+}
+
+// inPass reports whether a pass has, or is about to have, a newer reading than the audit.
+func (q *queue) inPass(policy types.NamespacedName) bool {
+	return q.queued[policy] || q.held[policy] || q.touched[policy]
+}
+
+// audit calls f while it holds the policy, unless that is in a pass.
 func (q *queue) audit(policy types.NamespacedName, f func()) {
 	q.mu.Lock()
-	if q.queued[policy] || q.held[policy] || q.touched[policy] {
+	if q.inPass(policy) {
 		q.mu.Unlock()
 		return
 	}

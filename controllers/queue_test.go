@@ -21,8 +21,8 @@ func TestTheQueueServesAnEditAheadOfRepairs(t *testing.T) {
 	for i := range 3 * maxBatch {
 		q.add(ticketNamed(fmt.Sprint(i), "", false))
 	}
-	q.add(ticketNamed("new", "", true), ticketNamed("700", "", true))
-	assert.Equal(t, []ticket{ticketNamed("700", "", true), ticketNamed("new", "", true)}, q.take(t.Context(), false))
+	q.add(ticketNamed("new", "", true), ticketNamed("500", "", true))
+	assert.Equal(t, []ticket{ticketNamed("500", "", true), ticketNamed("new", "", true)}, q.take(t.Context(), false))
 	assert.Len(t, q.take(t.Context(), false), maxBatch)
 
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)

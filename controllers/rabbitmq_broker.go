@@ -33,3 +33,6 @@ type rabbitMQReading struct{ *topology.RabbitSnapshot }
 func (r rabbitMQReading) Audit(p *topology.Policy, now time.Time) policy.Report {
 	return policy.AuditRabbitMQ(r.RabbitSnapshot, p, now)
 }
+
+// PlanRelease has nothing to do, as Waybill throttles nothing on RabbitMQ.
+func (rabbitMQReading) PlanRelease(*topology.Policy) topology.Plan { return topology.Plan{} }

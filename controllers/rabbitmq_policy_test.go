@@ -87,30 +87,12 @@ func (f *rabbitFlow) publish(exchange, key string, ids ...int) {
 	}
 }
 
-func (f *rabbitFlow) take(queue string) (d amqp.Delivery) {
-	f.t.Helper()
-	testenv.WaitFor(f.t, "a message in "+queue, func() (ok bool) {
-		var err error
-		d, ok, err = f.ch.Get(queue, false)
-		require.NoError(f.t, err)
-		return ok
-	})
-	return d
-}
-
-func (f *rabbitFlow) reject(deliveries int) {
-	f.t.Helper()
-	for range deliveries {
-		require.NoError(f.t, f.take("q").Reject(false))
-	}
-}
-
 // requireOnly empties the queue, which must come to hold these messages and no other.
 func (f *rabbitFlow) requireOnly(queue string, ids ...int) {
 	f.t.Helper()
 	var found []int
 	for range ids {
-		d := f.take(queue)
+		d := testenv.Take(f.t, f.ch, queue)
 		id, err := strconv.Atoi(d.MessageId)
 		require.NoError(f.t, err)
 		require.NoError(f.t, d.Ack(false))
@@ -167,7 +149,7 @@ func TestRabbitMQObjectsDeletedByHandComeBackWithAnEventAndAnIncident(t *testing
 			assert.Equal(check, c.loses, slices.ContainsFunc(status.Incidents, func(i v1alpha1.Incident) bool { return strings.Contains(i.Cause, c.object) }))
 		})
 		f.publish("orders", "placed", i)
-		f.reject(2)
+		testenv.Reject(f.t, f.ch, "q", 2)
 		f.requireOnly("q.dlq", i)
 	}
 }
@@ -181,7 +163,7 @@ func TestRabbitMQRetainKeepsEverythingWorkingAndThePolicyAdoptsItAgain(t *testin
 	written := f.changes.Load()
 
 	f.DeletePolicy("inventory")
-	f.reject(2)
+	testenv.Reject(f.t, f.ch, "q", 2)
 	f.publish("orders", "placed", 2, 3)
 	f.CreatePolicy("inventory", rabbitOrdersSpec+"deletionPolicy: Delete")
 	assert.Empty(t, f.WaitReady("inventory").Incidents)
@@ -200,11 +182,11 @@ func TestRabbitMQRetryIsEditedWithMessagesInEveryTierByAManagerThatIsKilled(t *t
 	f.CreatePolicy("inventory", "{rabbitmq: {queue: q}, durability: {replicas: 1}, retry: {maxAttempts: 3, backoff: {initial: 1h, multiplier: 2, max: 2h}}}")
 	f.WaitReady("inventory")
 	// Taking a message from a tier and rejecting it there ends its wait early.
-	hasten := func(tier string) { require.NoError(t, f.take(tier).Reject(false)) }
+	hasten := func(tier string) { require.NoError(t, testenv.Take(f.t, f.ch, tier).Reject(false)) }
 	f.publish("", "q", 1, 2)
-	f.reject(2)
+	testenv.Reject(f.t, f.ch, "q", 2)
 	hasten("q.retry.1.1h")
-	f.reject(1)
+	testenv.Reject(f.t, f.ch, "q", 1)
 
 	// Two new tiers, the second one swapped in, and the first unbound but not yet replaced.
 	f.allowed.Store(5)
@@ -212,7 +194,7 @@ func TestRabbitMQRetryIsEditedWithMessagesInEveryTierByAManagerThatIsKilled(t *t
 	testenv.WaitFor(t, "the manager to be half-way", func() bool { return f.allowed.Load() < 0 })
 	f.Stop()
 	f.publish("", "q", 3)
-	f.reject(1)
+	testenv.Reject(f.t, f.ch, "q", 1)
 	f.requireOnly("q.dlq", 3)
 
 	f.allowed.Store(1 << 30)
@@ -222,7 +204,7 @@ func TestRabbitMQRetryIsEditedWithMessagesInEveryTierByAManagerThatIsKilled(t *t
 	hasten("q.retry.1.1h")
 	hasten("q.retry.2.2h")
 	f.publish("", "q", 4)
-	f.reject(2 + 1 + 3)
+	testenv.Reject(f.t, f.ch, "q", 2+1+3)
 	f.requireOnly("q.dlq", 1, 2, 4)
 	f.requireOnly("q")
 }
@@ -264,7 +246,7 @@ func TestRabbitMQQueueIsObservedThenSteeredThenBrokenByACatchAllPolicy(t *testin
 	require.NoError(t, f.ch.QueueBind("q", "placed", "orders", false, nil))
 	f.WaitReady("inventory")
 	f.publish("orders", "placed", 1)
-	f.reject(2)
+	testenv.Reject(f.t, f.ch, "q", 2)
 	f.requireOnly("q.dlq", 1)
 
 	response, err := f.vhost.Admin.PutPolicy(f.vhost.Name, "ha-all", rabbithole.Policy{Pattern: ".*", ApplyTo: "all", Definition: rabbithole.PolicyDefinition{"message-ttl": 86400000}})

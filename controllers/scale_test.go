@@ -102,6 +102,6 @@ func TestAfterARestartANewPolicyGoesFirstAndTheOthersCostNoWrite(t *testing.T) {
 		assert.NotContains(t, write, "/kafka-")
 	}
 	for _, covered := range spy.Reads() {
-		assert.Contains(t, []int{1, policies + 1}, covered, "the others are only ever read all at once")
+		assert.Contains(t, []int{1, policies, policies + 1}, covered, "the others are only ever read all at once")
 	}
 }

@@ -27,7 +27,7 @@ type task struct {
 	applied, repairs []topology.Change
 	// announced counts the applied changes that a report has covered.
 	announced int
-	// plan is that of the last reading.
+	// plan is that of the last reading, without its changes, which are in the outcome.
 	plan topology.Plan
 	// dropped says that the pass has nothing more to do for the policy.
 	dropped bool
@@ -58,15 +58,34 @@ func loadPolicies(tasks []*task) []*topology.Policy {
 		}
 		t.policy.Created, t.policy.Notes = t.memory.records()
 		if t.topic != nil && peers[t.topic] == nil {
-			for _, member := range t.topic.members {
-				peer := new(*member.declared)
-				peer.Created, peer.Notes = member.memory.records()
-				peers[t.topic] = append(peers[t.topic], peer)
-			}
+			peers[t.topic] = distinctPeers(t.view.members(t.topic))
 		}
 		t.policy.Peers, policies = peers[t.topic], append(policies, t.policy)
 	}
 	return policies
+}
+
+// distinctPeers leaves out those that add nothing, or each of a topic's policies would go through all the others.
+func distinctPeers(members []*entry) (peers []*topology.Policy) {
+	if len(members) == 1 {
+		return nil
+	}
+	seen := map[topology.Stake]bool{}
+	for _, member := range members {
+		peer := *member.declared
+		peer.Notes = member.memory.snapshot().Bookkeeping
+		if stake := peer.Stake(); !seen[stake] {
+			seen[stake], peers = true, append(peers, new(peer))
+		}
+	}
+	return peers
+}
+
+// ticket asks for another pass. The view's copy of the status may be older than the last one saved.
+func (t *task) ticket() ticket {
+	again := ticketFor(t.resource)
+	again.edited = again.edited && t.memory.saved.ObservedGeneration != t.resource.Generation
+	return again
 }
 
 func (t *task) deleting() bool { return t.resource.DeletionTimestamp != nil }
@@ -75,6 +94,12 @@ func (t *task) fail(err error, reason string) {
 	if err != nil && t.outcome.Failure == nil {
 		t.outcome.Failure = asProblem(err, reason)
 	}
+}
+
+// failInKubernetes holds up an edit, but not the repair of what was in place.
+func (t *task) failInKubernetes(err error) {
+	t.fail(err, v1alpha1.ReasonChildFailed)
+	t.halted = t.halted || err != nil && (t.refusal != nil || !t.memory.inPlace(t))
 }
 
 // judge audits and plans the policy against a reading.
@@ -90,8 +115,7 @@ func (t *task) judge(seen timedReading, unreadable *topology.Problem) {
 	}
 	o.Report = seen.Audit(t.policy, seen.at)
 	if t.deleting() {
-		plan := seen.PlanDeletion(t.policy, t.view.namedByOthers(t.entry))
-		o.Decision = policy.Triage(t.resource, t.policy, plan, func(topology.Change) bool { return false })
+		o.Decision = policy.Triage(t.resource, t.policy, t.planDeletion(seen), func(topology.Change) bool { return false })
 		return
 	}
 	t.plan = seen.Plan(t.policy, seen.at)
@@ -99,6 +123,7 @@ func (t *task) judge(seen timedReading, unreadable *topology.Problem) {
 		return t.isRepair(change) && t.memory.isContested(t.resource, change, seen.at)
 	})
 	t.memory.confirm(t.plan)
+	t.plan.Changes = nil
 	o.Drift = t.drift()
 	if !t.needsPass() {
 		t.adoptPlan(nil)
@@ -111,9 +136,12 @@ func (t *task) needsPass() bool { return len(t.outcome.Decision.Apply) > 0 }
 // nextJob is nil when there is nothing to write. No change is made twice in a pass: a broker may be
 // slow to show it.
 func (t *task) nextJob() *topology.Job {
-	changes := slices.DeleteFunc(slices.Clone(t.outcome.Decision.Apply), func(change topology.Change) bool {
-		return slices.ContainsFunc(t.applied, func(done topology.Change) bool { return keyOf(done) == keyOf(change) })
-	})
+	changes := t.outcome.Decision.Apply
+	if len(t.applied) > 0 {
+		changes = slices.DeleteFunc(slices.Clone(changes), func(change topology.Change) bool {
+			return slices.ContainsFunc(t.applied, func(done topology.Change) bool { return keyOf(done) == keyOf(change) })
+		})
+	}
 	if len(changes) == 0 || t.halted {
 		return nil
 	}
@@ -138,9 +166,11 @@ func (t *task) remakes(change topology.Change) bool {
 // may repair it. A write that the broker is slow to show is none.
 func (t *task) drift() (drift []topology.Change) {
 	d := t.outcome.Decision
-	for _, change := range slices.Concat(d.Apply, d.Contested) {
-		if t.isRepair(change) {
-			drift = append(drift, change)
+	for _, changes := range [][]topology.Change{d.Apply, d.Contested} {
+		for _, change := range changes {
+			if t.isRepair(change) {
+				drift = append(drift, change)
+			}
 		}
 	}
 	for _, change := range d.Unmanaged {
@@ -159,7 +189,14 @@ func (t *task) record(job *topology.Job) {
 			t.repairs = append(t.repairs, change)
 		}
 	}
-	t.applied, t.halted = append(t.applied, job.Applied...), job.Err != nil
+	for i := range job.Applied {
+		job.Applied[i].Op = nil // the larger part of a change, and done with
+	}
+	if t.halted = job.Err != nil; t.applied == nil {
+		t.applied = job.Applied // a batch of new policies has thousands, so they are not copied
+	} else {
+		t.applied = append(t.applied, job.Applied...)
+	}
 	t.adoptPlan(job.Notes)
 	t.fail(job.Err, v1alpha1.ReasonBrokerError)
 }

@@ -196,6 +196,11 @@ type NamePattern string
 
 // BrokerConnectionStatus is what the broker last said of itself.
 type BrokerConnectionStatus struct {
+	// Addresses accepted the login and gave clusterID. Connections in different namespaces count as
+	// one cluster only if they have one of these in common. They are kept while the broker is away.
+	// +optional
+	// +listType=atomic
+	Addresses []string `json:"addresses,omitempty"`
 	// Alarms are the broker's own, such as a full disk.
 	// +optional
 	// +listType=atomic
@@ -203,7 +208,7 @@ type BrokerConnectionStatus struct {
 	// Broker is Kafka or RabbitMQ.
 	// +optional
 	Broker string `json:"broker,omitempty"`
-	// ClusterID tells when two connections reach one cluster. It is kept while the broker is away.
+	// ClusterID is the id that the broker reports. It is kept while the broker is away.
 	// +optional
 	ClusterID string `json:"clusterID,omitempty"`
 	// Conditions has Ready: the broker answers and accepts the credentials.

@@ -39,6 +39,8 @@ const (
 	ReasonCredentialsRequired = "CredentialsRequired"
 	// ReasonConflicted means that an older resource holds one of the names.
 	ReasonConflicted = "Conflicted"
+	// ReasonTooManyPolicies means that the connection already has as many policies as one may.
+	ReasonTooManyPolicies = "TooManyPolicies"
 	// ReasonInvalidSpec means that the spec passed admission and still cannot be carried out.
 	ReasonInvalidSpec = "InvalidSpec"
 	// ReasonNotAccepted means that nothing is done or audited while Accepted is not True.
@@ -73,4 +75,12 @@ const (
 	AnnotationApprove = "waybill.dev/approve"
 	// AnnotationAcknowledge holds the comma-separated ids of acknowledged incidents.
 	AnnotationAcknowledge = "waybill.dev/acknowledge"
+)
+
+// Finalizers of a DeliveryPolicy.
+const (
+	// FinalizerDelete is on a policy only while its deletionPolicy is Delete.
+	FinalizerDelete = "waybill.dev/delete-broker-objects"
+	// FinalizerThrottle is on a policy only while Kafka has a replication throttle that it must remove.
+	FinalizerThrottle = "waybill.dev/remove-throttle"
 )

@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -15,7 +13,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
-	"github.com/waybill-operator/waybill/internal/topology"
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
@@ -36,6 +33,7 @@ const (
 type Admin struct {
 	client *kgo.Client
 	scans  scanCache
+	logins *logins
 	// moves keeps one change of the brokers' shared throttle rates apart from the next.
 	moves sync.Mutex
 
@@ -49,16 +47,17 @@ type Admin struct {
 
 // NewAdmin checks the connection's settings and Secrets. It connects on first use.
 func NewAdmin(c *delivery.KafkaConnection, clientID string, more ...kgo.Opt) (*Admin, error) {
+	answered := &logins{}
 	// The caller comes back by itself, and an error now names its cause, which a timeout does not.
 	options := []kgo.Opt{
-		kgo.RequestRetries(3), kgo.RequestTimeoutOverhead(readTimeout),
+		kgo.RequestRetries(3), kgo.RequestTimeoutOverhead(readTimeout), kgo.WithHooks(answered),
 		kgo.RetryBackoffFn(func(try int) time.Duration { return time.Duration(try) * 100 * time.Millisecond }),
 	}
 	client, err := NewClient(c, clientID, append(options, more...)...)
 	if err != nil {
 		return nil, err
 	}
-	return &Admin{client: client, shunned: -1, unseen: map[string]time.Time{}}, nil
+	return &Admin{client: client, logins: answered, shunned: -1, unseen: map[string]time.Time{}}, nil
 }
 
 // Close closes the client.
@@ -157,66 +156,6 @@ func (a *Admin) versionsOf(ctx context.Context, id int32) (*kversion.Versions, e
 		return nil, err
 	}
 	return kversion.FromApiVersionsResponse(resp), kerr.ErrorForCode(resp.ErrorCode)
-}
-
-// Cluster reads the cluster's identity and members.
-func (a *Admin) Cluster(ctx context.Context) (topology.Cluster, error) {
-	// Readings bypass the client's own metadata, by which it finds brokers and routes writes.
-	defer a.client.ForceMetadataRefresh()
-	var cluster topology.Cluster
-	err := a.withWitness(ctx, func(w *witness) error {
-		meta, err := metadataRequest(nil).RequestWith(ctx, a.broker(w.id))
-		if err != nil {
-			return err
-		}
-		if meta.ClusterID == nil || *meta.ClusterID == "" {
-			return errors.New("the broker gives no cluster id")
-		}
-		brokers, err := a.readBrokers(ctx, w, meta)
-		if err != nil {
-			return err
-		}
-		versions, err := a.versionsOf(ctx, w.id)
-		if err != nil {
-			return err
-		}
-		cluster = topology.Cluster{ID: *meta.ClusterID, Version: strings.TrimPrefix(versions.VersionGuess(), "v"), Nodes: len(brokers)}
-		for _, b := range brokers {
-			if b.Online {
-				cluster.NodesOnline++
-			} else {
-				cluster.Alarms = append(cluster.Alarms, fmt.Sprintf("broker %d is offline", b.ID))
-			}
-		}
-		return nil
-	})
-	return cluster, err
-}
-
-// readBrokers adds to the live brokers of the metadata those that are registered and down, which
-// Kafka lists from 4.0 on.
-func (a *Admin) readBrokers(ctx context.Context, w *witness, meta *kmsg.MetadataResponse) ([]topology.KafkaBroker, error) {
-	var brokers []topology.KafkaBroker
-	for _, b := range meta.Brokers {
-		brokers = append(brokers, topology.KafkaBroker{ID: b.NodeID, Rack: text(b.Rack), Online: true})
-	}
-	if w.speaks(kmsg.DescribeCluster, 2) {
-		req := kmsg.NewPtrDescribeClusterRequest()
-		req.IncludeFencedBrokers = true
-		resp, err := req.RequestWith(ctx, a.broker(w.id))
-		if err == nil {
-			err = refusal(resp.ErrorCode, resp.ErrorMessage)
-		}
-		if err != nil {
-			return nil, err
-		}
-		brokers = brokers[:0]
-		for _, b := range resp.Brokers {
-			brokers = append(brokers, topology.KafkaBroker{ID: b.NodeID, Rack: text(b.Rack), Online: !b.IsFenced})
-		}
-	}
-	slices.SortFunc(brokers, func(x, y topology.KafkaBroker) int { return cmp.Compare(x.ID, y.ID) })
-	return brokers, nil
 }
 
 // metadataRequest asks for exactly these topics, and never makes the broker create one.

@@ -20,7 +20,7 @@ const (
 	settleLimit = 10 * time.Second
 	// settleSample is how many writes are polled until they show, before all are checked. Polling
 	// a thousand would slow the very brokers that are carrying them out.
-	settleSample = 32
+	settleSample = 4
 )
 
 // write is one op, which the jobs of several policies may share, and its outcome.
@@ -140,10 +140,18 @@ func (a *Admin) settle(ctx context.Context, writes []*write) {
 // unsettled returns the writes that a reading would not yet show.
 func (a *Admin) unsettled(ctx context.Context, writes []*write) ([]*write, error) {
 	topics := make([]string, len(writes))
+	// A new topic's settings come in one batch of records with it, so they need no look.
+	var altered []string
 	for i, w := range writes {
 		topics[i] = w.topic()
+		if _, creates := w.op.(topology.CreateTopic); !creates {
+			altered = append(altered, w.topic())
+		}
 	}
-	r, err := a.readTopics(ctx, topics)
+	slices.Sort(altered)
+	r, err := a.begin(ctx, topics, func(r *reading, _ *kmsg.MetadataResponse) error {
+		return r.readConfigs(ctx, slices.Compact(slices.Clone(altered)))
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -34,10 +34,32 @@ func TestAdminOnAClusterOfItsOwn(t *testing.T) {
 		},
 	})
 	t.Run("replicas rise under load and across restarts", func(t *testing.T) { testReplicasRise(t, cluster) })
+	t.Run("a topic has the weakest default among its replicas", func(t *testing.T) { testBrokerDefaults(t, cluster) })
 	t.Run("the manager's documented ACLs are enough", func(t *testing.T) { testManagerACLs(t, cluster) })
 	t.Run("the relay's and consumer's documented ACLs are enough", func(t *testing.T) { testWorkloadACLs(t, cluster) })
 	t.Run("a publisher is told why it is refused", func(t *testing.T) { testPublisherRefusals(t, cluster) })
 	t.Run("nothing stale is verified while brokers fail", func(t *testing.T) { testFailingBrokers(t, cluster) })
+}
+
+func testBrokerDefaults(t *testing.T, cluster *sandbox.Kafka) {
+	k := testenv.KafkaOn(t, cluster.Brokers())
+	m := manage(t, k)
+	inherits := k.CreateTopic(t, "inherits", 1, nil)
+	pinned := k.CreateTopic(t, "pinned", 1, map[string]string{"retention.ms": "172800000"})
+	// Broker 3 is not the one that metadata and settings are read from.
+	alter := func(op kadm.IncrementalOp) {
+		altered, err := k.Admin.AlterBrokerConfigs(t.Context(), []kadm.AlterConfig{{Op: op, Name: "log.retention.ms", Value: new("86400000")}}, 3)
+		require.NoError(t, err)
+		require.NoError(t, altered[0].Err)
+	}
+	alter(kadm.SetConfig)
+	defer alter(kadm.DeleteConfig)
+	testenv.Eventually(t, func(c *assert.CollectT) {
+		state, err := m.admin.Read(t.Context(), []topology.KafkaRoute{{Topic: inherits}, {Topic: pinned}})
+		require.NoError(c, err)
+		assert.Equal(c, 24*time.Hour, state.Topics[inherits].Config.Retention)
+		assert.Equal(c, 48*time.Hour, state.Topics[pinned].Config.Retention)
+	})
 }
 
 func testReplicasRise(t *testing.T, cluster *sandbox.Kafka) {

@@ -3,7 +3,6 @@ package kafka
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -25,19 +24,15 @@ func (r *reading) strayTiers(ctx context.Context, routes []topology.KafkaRoute) 
 	if err != nil {
 		return nil, explain(err, "list the topics")
 	}
-	byStem := map[string][]string{}
-	for _, t := range meta.Topics {
-		name := text(t.Topic)
-		if at := strings.LastIndex(name, ".retry."); at >= 0 {
-			byStem[name[:at]] = append(byStem[name[:at]], name)
-		}
+	names := make([]string, len(meta.Topics))
+	for i, t := range meta.Topics {
+		names[i] = text(t.Topic)
 	}
+	slices.Sort(names)
 	strays := map[string][]string{}
 	for _, route := range adopting {
-		for _, name := range byStem[route.Group+"."+route.Topic] {
-			if route.IsStrayTier(name) {
-				strays[route.DeadLetter] = append(strays[route.DeadLetter], name)
-			}
+		if found := route.StrayTiers(names); len(found) > 0 {
+			strays[route.DeadLetter] = found
 		}
 	}
 	return strays, nil

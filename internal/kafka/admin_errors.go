@@ -2,8 +2,6 @@ package kafka
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/waybill-operator/waybill/internal/secret"
 	"github.com/waybill-operator/waybill/internal/topology"
 )
 
@@ -87,29 +86,13 @@ func diagnose(err error) (reason, cause string) {
 	case isAny(err, kerr.PolicyViolation, kerr.InvalidConfig, kerr.TopicDeletionDisabled):
 		return topology.ReasonRefused, said + ": declare what the cluster allows, or ask its administrator"
 	}
-	if cause := tlsFailure(err); cause != "" {
+	if cause := secret.TLSFailure(err); cause != "" {
 		return topology.ReasonTLSFailed, cause
 	}
 	if cause := networkFailure(err); cause != "" {
 		return topology.ReasonUnreachable, cause
 	}
 	return topology.ReasonRefused, said
-}
-
-func tlsFailure(err error) string {
-	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
-		return "the broker's certificate has expired or is not yet valid: renew it"
-	}
-	if unverified, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return unverified.Err.Error() + ": check the connection's CA and the host name"
-	}
-	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
-		return "the listener does not speak TLS: check the port, or remove tls"
-	}
-	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
-		return fmt.Sprintf("the broker ended the handshake (%v): check the client certificate", op.Err)
-	}
-	return ""
 }
 
 func networkFailure(err error) string {

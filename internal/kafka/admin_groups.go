@@ -180,12 +180,13 @@ func (r *reading) positionsOf(answer kmsg.OffsetFetchResponseGroup) (map[string]
 }
 
 func (r *reading) topicByID(id string) *topology.TopicState {
-	for _, t := range r.Topics {
-		if t.ID == id {
-			return t
+	if r.byID == nil {
+		r.byID = make(map[string]*topology.TopicState, len(r.Topics))
+		for _, t := range r.Topics {
+			r.byID[t.ID] = t
 		}
 	}
-	return nil
+	return r.byID[id]
 }
 
 // startGroups commits first offsets. It reads the groups again, so as never to move one that has
@@ -213,13 +214,16 @@ func (a *Admin) startGroups(ctx context.Context, writes []*write) {
 		}
 		commits.Go(func() error {
 			w.err = a.commitStart(ctx, op, t)
-			if errors.Is(w.err, kerr.UnknownMemberID) || errors.Is(w.err, kerr.RebalanceInProgress) {
-				w.err, w.needless = nil, true
-			}
 			return nil
 		})
 	}
 	_ = commits.Wait() // each failure is on its write
+	for _, w := range writes {
+		// A consumer has joined, or the offsets were gone because the topic is going. The next reading tells.
+		if isAny(w.err, kerr.UnknownMemberID, kerr.RebalanceInProgress, kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.NotLeaderForPartition) {
+			w.err, w.needless = nil, true
+		}
+	}
 }
 
 func (a *Admin) commitStart(ctx context.Context, op topology.StartGroup, t *topology.TopicState) error {

@@ -160,15 +160,13 @@ func (r *reading) listOffsets(ctx context.Context, queries offsetQueries, answer
 }
 
 // askEach sends each broker its request and returns the answers. A broker that fails goes in silent.
-func (r *reading) askEach(ctx context.Context, requests map[int32]kmsg.Request) []kmsg.Response {
+func (r *reading) askEach(ctx context.Context, requests map[int32]kmsg.Request) map[int32]kmsg.Response {
 	for id := range r.silent {
 		delete(requests, id)
 	}
-	var (
-		responses []kmsg.Response
-		mu        sync.Mutex
-		wg        sync.WaitGroup
-	)
+	responses := map[int32]kmsg.Response{}
+	var mu sync.Mutex
+	var wg sync.WaitGroup
 	for id, req := range requests {
 		wg.Go(func() {
 			resp, err := r.broker(id).Request(ctx, req)
@@ -177,7 +175,7 @@ func (r *reading) askEach(ctx context.Context, requests map[int32]kmsg.Request) 
 			if err != nil {
 				r.silent[id] = fmt.Errorf("its leader, broker %d, does not answer", id)
 			} else {
-				responses = append(responses, resp)
+				responses[id] = resp
 			}
 		})
 	}

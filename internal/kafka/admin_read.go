@@ -23,12 +23,6 @@ var (
 	errUnseen      = errors.New("it was just created and the broker does not show it yet")
 )
 
-var topicConfigKeys = []string{
-	topology.ConfigMinInSync, topology.ConfigUncleanElection, topology.ConfigCleanupPolicy,
-	topology.ConfigRetention, topology.ConfigRetentionBytes, topology.ConfigMaxMessageBytes,
-	topology.ConfigLeaderThrottle, topology.ConfigFollowerThrottle,
-}
-
 // reading is a KafkaState in the making.
 type reading struct {
 	*Admin
@@ -37,10 +31,14 @@ type reading struct {
 
 	// silent holds the brokers that failed in this reading, which are not waited for twice.
 	silent map[int32]error
+	// inherited lists, for each setting that bears on loss, the topics that have it from a broker's default.
+	inherited map[string][]*topology.TopicState
+	// byID is made when an answer first names a topic by its id alone.
+	byID map[string]*topology.TopicState
 }
 
-// Read takes one live reading of the routes. The number of requests depends on the number of
-// brokers and not of routes. An error means that nothing could be read; what is wrong with one
+// Read takes one live reading of the routes. It makes a few requests of each broker, and one more
+// for each thousand topics. An error means that nothing could be read; what is wrong with one
 // topic, partition or group is on that item.
 func (a *Admin) Read(ctx context.Context, routes []topology.KafkaRoute) (*topology.KafkaState, error) {
 	r, err := a.readTopics(ctx, topicsOf(routes))
@@ -64,6 +62,7 @@ func (a *Admin) Read(ctx context.Context, routes []topology.KafkaRoute) (*topolo
 	consumed := slices.DeleteFunc(slices.Clone(routes), func(route topology.KafkaRoute) bool { return route.Group == "" })
 
 	r.readMoves(ctx)
+	r.readDefaults(ctx)
 	// Offsets only rise. In this order, a position below the start or past the end is real, and
 	// not the result of a consumer that moved between two requests.
 	r.readStarts(ctx, topicsOf(consumed))
@@ -84,28 +83,39 @@ func topicsOf(routes []topology.KafkaRoute) []string {
 
 // readTopics begins a reading with the brokers and with the metadata and settings of the topics.
 func (a *Admin) readTopics(ctx context.Context, names []string) (*reading, error) {
+	return a.begin(ctx, names, func(r *reading, meta *kmsg.MetadataResponse) (err error) {
+		if r.Brokers, err = r.readBrokers(ctx, r.via, meta); err != nil {
+			return err
+		}
+		return r.readConfigs(ctx, slices.Collect(maps.Keys(r.Topics)))
+	})
+}
+
+// begin reads the metadata of the topics, and then whatever else must come from the same witness.
+func (a *Admin) begin(ctx context.Context, names []string, more func(*reading, *kmsg.MetadataResponse) error) (*reading, error) {
 	var r *reading
 	err := a.withWitness(ctx, func(w *witness) error {
-		r = &reading{Admin: a, via: w, silent: map[int32]error{}, KafkaState: &topology.KafkaState{
+		r = &reading{Admin: a, via: w, silent: map[int32]error{}, inherited: map[string][]*topology.TopicState{}, KafkaState: &topology.KafkaState{
 			Topics: make(map[string]*topology.TopicState, len(names)),
 			Groups: map[string]*topology.GroupState{},
 		}}
 		for _, name := range names {
 			r.Topics[name] = &topology.TopicState{Name: name, Err: errNotAnswered}
 		}
-		if err := r.readMetadata(ctx); err != nil {
+		meta, err := r.readMetadata(ctx)
+		if err != nil {
 			return err
 		}
-		return r.readConfigs(ctx)
+		return more(r, meta)
 	})
 	return r, err
 }
 
-func (r *reading) readMetadata(ctx context.Context) error {
+func (r *reading) readMetadata(ctx context.Context) (*kmsg.MetadataResponse, error) {
 	asked := time.Now()
 	meta, err := metadataRequest(slices.Collect(maps.Keys(r.Topics))).RequestWith(ctx, r.broker(r.via.id))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, answer := range meta.Topics {
 		t := r.Topics[text(answer.Topic)]
@@ -123,8 +133,7 @@ func (r *reading) readMetadata(ctx context.Context) error {
 		}
 	}
 	r.excuseUnseen(asked)
-	r.Brokers, err = r.readBrokers(ctx, r.via, meta)
-	return err
+	return meta, nil
 }
 
 func partitionsOf(answers []kmsg.MetadataResponseTopicPartition) ([]topology.PartitionState, error) {
@@ -155,44 +164,6 @@ func (r *reading) excuseUnseen(asked time.Time) {
 			t.Err, t.Missing = errUnseen, false
 		}
 	}
-}
-
-func (r *reading) readConfigs(ctx context.Context) error {
-	req := kmsg.NewPtrDescribeConfigsRequest()
-	for name, t := range r.Topics {
-		if t.Exists() {
-			t.Err = errNotAnswered
-			req.Resources = append(req.Resources, kmsg.DescribeConfigsRequestResource{
-				ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: topicConfigKeys,
-			})
-		}
-	}
-	if len(req.Resources) == 0 {
-		return nil
-	}
-	resp, err := req.RequestWith(ctx, r.broker(r.via.id))
-	if err != nil {
-		return err
-	}
-	for _, answer := range resp.Resources {
-		t := r.Topics[answer.ResourceName]
-		if t == nil {
-			continue
-		}
-		if t.Err = kerr.ErrorForCode(answer.ErrorCode); t.Err != nil {
-			t.Err = explain(t.Err, "describe the configs of topic "+t.Name)
-			continue
-		}
-		t.Config, t.Err = topology.ParseTopicConfig(func(key string) string {
-			for _, config := range answer.Configs {
-				if config.Name == key {
-					return text(config.Value)
-				}
-			}
-			return ""
-		})
-	}
-	return nil
 }
 
 // readMoves marks the replicas that are being reassigned, which only the controller knows.

@@ -31,7 +31,7 @@ func TestAdminReadsTheClusterAndItsRacks(t *testing.T) {
 	require.NoError(t, err)
 	meta, err := m.Admin.BrokerMetadata(t.Context())
 	require.NoError(t, err)
-	assert.Equal(t, topology.Cluster{ID: meta.Cluster, Version: cluster.Version, Nodes: 3, NodesOnline: 3}, cluster)
+	assert.Equal(t, topology.Cluster{ID: meta.Cluster, Version: cluster.Version, Addresses: slices.Sorted(slices.Values(m.Brokers)), Nodes: 3, NodesOnline: 3}, cluster)
 	assert.Regexp(t, `^4\.\d+`, cluster.Version)
 	assert.Equal(t, topology.KafkaBroker{ID: 2, Rack: "rack-2", Online: true}, m.read(t).Brokers[1])
 }

@@ -7,9 +7,6 @@ import (
 	"github.com/waybill-operator/waybill/internal/topology"
 )
 
-// Scope is a set of broker names: a Kafka cluster, or one virtual host of a RabbitMQ cluster.
-type Scope struct{ ClusterID, VHost string }
-
 // Owners says which policy holds each broker name. The zero value holds none.
 type Owners struct {
 	scopes map[Scope]map[topology.Object]holder

@@ -25,6 +25,7 @@ func Resolve(resource *v1alpha1.DeliveryPolicy, access Access) (*topology.Policy
 	p := &topology.Policy{
 		Settings:            settings(spec, &times),
 		Owner:               resource.Namespace + "/" + resource.Name,
+		Connection:          access.Connection.Namespace + "/" + access.Connection.Name,
 		Management:          management,
 		OwnsSource:          management == topology.Full,
 		Dispatched:          spec.Dispatch != nil,

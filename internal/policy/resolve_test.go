@@ -46,7 +46,7 @@ func TestResolveAppliesTheDocumentedDefaults(t *testing.T) {
 				DeadLetterTopic: "g.t.dlq", ReplayTopic: "g.t.replay",
 			},
 		},
-		Owner: "team/p", Management: topology.Full, OwnsSource: true, DeadLetterRetention: topology.Forever,
+		Owner: "team/p", Connection: "team/c", Management: topology.Full, OwnsSource: true, DeadLetterRetention: topology.Forever,
 	}, p, "durability and the topic's settings stay omitted")
 }
 

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -169,7 +170,7 @@ func programmed(previous []metav1.Condition, resource *v1alpha1.DeliveryPolicy, 
 	d := o.Decision
 	switch {
 	case resource.DeletionTimestamp != nil:
-		return no(v1alpha1.ReasonDeleting, deletionObstacle(o)+"; to leave the broker as it is, set deletionPolicy to Retain")
+		return no(v1alpha1.ReasonDeleting, deletionMessage(resource, o))
 	case o.Unreadable != nil && o.Failure == nil:
 		// An outage does not undo what was made, and a deployment tool that gates on this need not stop.
 		if was := meta.FindStatusCondition(previous, v1alpha1.ConditionProgrammed); was != nil &&
@@ -195,13 +196,19 @@ func programmed(previous []metav1.Condition, resource *v1alpha1.DeliveryPolicy, 
 	return condition(v1alpha1.ConditionProgrammed, metav1.ConditionTrue, v1alpha1.ReasonProgrammed, "everything that Waybill manages is in place")
 }
 
-func deletionObstacle(o *Outcome) string {
-	for _, obstacle := range []*topology.Problem{o.Unreadable, o.Failure, o.Decision.Blocked} {
-		if obstacle != nil {
-			return "the broker's objects cannot be deleted: " + obstacle.Message
-		}
+func deletionMessage(resource *v1alpha1.DeliveryPolicy, o *Outcome) string {
+	obstacle := cmp.Or(o.Unreadable, o.Failure, o.Decision.Blocked)
+	const retain = "; to leave the broker as it is, set deletionPolicy to Retain"
+	switch {
+	case resource.Spec.DeletionPolicy != v1alpha1.DeletionDelete:
+		cause := cmp.Or(valueOf(obstacle).Message, o.Decision.Waiting, "it is being removed")
+		return "the policy stays until its replication throttle is gone: " + cause + "; to leave the throttle, remove the finalizer " + v1alpha1.FinalizerThrottle
+	case obstacle != nil:
+		return "the broker's objects cannot be deleted: " + obstacle.Message + retain
+	case o.Decision.Waiting != "":
+		return "the broker's objects are being deleted: " + o.Decision.Waiting + retain
 	}
-	return "the broker's objects are being deleted"
+	return "the broker's objects are being deleted" + retain
 }
 
 // listChanges shows the writes that were not made.

@@ -36,6 +36,7 @@ func Triage(resource *v1alpha1.DeliveryPolicy, p *topology.Policy, plan topology
 			Message: fmt.Sprintf("%s does not exist, and this namespace may only subscribe to it: ask its owner to create it", exchange),
 		}
 	}
+	d.Apply = slices.Grow(d.Apply, len(plan.Changes))
 	for _, change := range plan.Changes {
 		switch {
 		case p.Management == topology.Observe,
@@ -51,6 +52,9 @@ func Triage(resource *v1alpha1.DeliveryPolicy, p *topology.Policy, plan topology
 		default:
 			d.Apply = append(d.Apply, change)
 		}
+	}
+	if len(d.Apply) == 0 {
+		d.Apply = nil
 	}
 	return d
 }

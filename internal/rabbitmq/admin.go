@@ -33,6 +33,8 @@ type Admin struct {
 	lastBulk time.Time
 	queues   int
 	held     map[string]heldLetters
+	// declared holds when each queue was made that no reading has shown yet.
+	declared map[string]time.Time
 }
 
 // NewAdmin does no network I/O.
@@ -41,7 +43,10 @@ func NewAdmin(c *delivery.RabbitMQConnection) (*Admin, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Admin{connection: c, api: api, vhost: api.endpoint.VHost, dialing: make(chan struct{}, 1), held: map[string]heldLetters{}}, nil
+	return &Admin{
+		connection: c, api: api, vhost: api.endpoint.VHost, dialing: make(chan struct{}, 1),
+		held: map[string]heldLetters{}, declared: map[string]time.Time{},
+	}, nil
 }
 
 // Close ends the admin's connections.
@@ -111,6 +116,7 @@ func (a *Admin) Cluster(ctx context.Context) (topology.Cluster, error) {
 	if _, err := a.dial(ctx); err != nil {
 		return topology.Cluster{}, err
 	}
+	state.Cluster.Addresses = []string{a.api.address}
 	return state.Cluster, nil
 }
 

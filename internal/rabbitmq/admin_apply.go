@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -46,6 +47,7 @@ type writer struct {
 var errNotDrained = errors.New("the queue is not drained")
 
 func (w *writer) run(ctx context.Context, job *topology.Job) {
+	job.Applied = slices.Grow(job.Applied, len(job.Changes))
 	for _, change := range job.Changes {
 		switch err := w.apply(ctx, change.Op); {
 		case err == nil:
@@ -69,6 +71,9 @@ func (w *writer) apply(ctx context.Context, op any) error {
 	case topology.DeclareQueue:
 		return w.onChannel(ctx, func(ch *amqp.Channel) error {
 			_, err := ch.QueueDeclare(op.Name, true, false, false, false, amqp.Table(op.Arguments))
+			if err == nil {
+				w.noteDeclared(op.Name, time.Now())
+			}
 			return err
 		})
 	case topology.DeclareExchange:

@@ -25,12 +25,18 @@ const (
 	leaderCheckTimeout = 10 * time.Second
 )
 
-// reading collects the answers of concurrent requests.
+// reading collects the answers of concurrent requests. It keeps only what bears on its policies, so
+// that its size does not follow that of the virtual host.
 type reading struct {
 	*Admin
+	names topology.RabbitNames
+
 	stateMu sync.Mutex
 	state   topology.RabbitState
 	byName  map[string]*topology.RabbitQueue
+	// listed counts the queues that the broker gave, kept or not.
+	listed int
+	tables tables
 }
 
 func (r *reading) locked(change func()) {
@@ -41,18 +47,22 @@ func (r *reading) locked(change func()) {
 
 func (r *reading) addQueue(w wireQueue) {
 	r.locked(func() {
-		q := w.queue()
-		r.state.Queues, r.byName[q.Name] = append(r.state.Queues, q), q
+		if r.listed++; r.names.Covers(topology.Object{Kind: topology.Queue, Name: w.Name}) {
+			q := w.queue(&r.tables)
+			r.state.Queues, r.byName[q.Name] = append(r.state.Queues, q), q
+		}
 	})
 }
 
 func (r *reading) addExchange(w wireExchange) {
-	r.locked(func() { r.state.Exchanges = append(r.state.Exchanges, w.exchange()) })
+	if r.names.Covers(topology.Object{Kind: topology.Exchange, Name: w.Name}) {
+		r.locked(func() { r.state.Exchanges = append(r.state.Exchanges, w.exchange(&r.tables)) })
+	}
 }
 
 func (r *reading) addBinding(w wireBinding) {
-	if w.Source != "" {
-		r.locked(func() { r.state.Bindings = append(r.state.Bindings, w.binding()) })
+	if w.Source != "" && r.names.CoversBinding(w.Source, w.to()) {
+		r.locked(func() { r.state.Bindings = append(r.state.Bindings, w.binding(&r.tables)) })
 	}
 }
 
@@ -73,7 +83,9 @@ func (a *Admin) Read(ctx context.Context, policies []*topology.Policy) (*topolog
 }
 
 func (a *Admin) read(ctx context.Context, policies []*topology.Policy, byName bool) (*topology.RabbitSnapshot, error) {
-	r := &reading{Admin: a, state: topology.RabbitState{Complete: !byName}, byName: map[string]*topology.RabbitQueue{}}
+	r := &reading{
+		Admin: a, names: topology.RabbitNamesOf(policies), state: topology.RabbitState{Complete: !byName}, byName: map[string]*topology.RabbitQueue{},
+	}
 	readObjects := r.readAll
 	if byName {
 		readObjects = r.readNamed
@@ -92,7 +104,7 @@ func (a *Admin) read(ctx context.Context, policies []*topology.Policy, byName bo
 	} else if err != nil {
 		return nil, err
 	}
-	a.remember(&r.state, time.Now())
+	a.remember(&r.state, r.listed, time.Now())
 	return topology.NewRabbitSnapshot(r.state), nil
 }
 
@@ -110,7 +122,7 @@ func (r *reading) readAll(ctx context.Context, policies []*topology.Policy) erro
 	}
 	return together(
 		func() error { return each(ctx, r.api, r.in("bindings", ""), r.addBinding) },
-		func() error { return each(ctx, r.api, r.in("queues", countsQuery), r.addCounts) },
+		func() error { return r.readCounts(ctx) },
 		func() error { return r.readConsumers(ctx, r.in("consumers", "")) },
 		func() error { return r.readLeaders(ctx, "^") },
 	)
@@ -131,6 +143,14 @@ func (r *reading) allNew(policies []*topology.Policy) bool {
 			return exchanges[o.Name] && o.Name != p.SourceExchange
 		})
 	})
+}
+
+// readCounts leaves out the dearest request of a reading whose queues have all just been made.
+func (r *reading) readCounts(ctx context.Context) error {
+	if r.justDeclared(r.state.Queues) {
+		return nil
+	}
+	return each(ctx, r.api, r.in("queues", countsQuery), r.addCounts)
 }
 
 func (r *reading) addCounts(w wireCounts) {
@@ -193,37 +213,4 @@ func (r *reading) leaderless(ctx context.Context, pattern string) ([]*topology.R
 		}
 	}
 	return queues, err
-}
-
-// heldLetters is the last count of a queue's held dead letters, and since when it has not fallen.
-type heldLetters struct {
-	count int64
-	since time.Time
-}
-
-// remember keeps what the next reading compares with. One sample cannot tell dead letters that are
-// stuck from those that are passing through.
-func (a *Admin) remember(state *topology.RabbitState, now time.Time) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	before := a.held
-	if state.Complete {
-		a.lastBulk, a.queues = now, len(state.Queues)
-		a.held = map[string]heldLetters{}
-	}
-	for _, q := range state.Queues {
-		last, known := before[q.Name]
-		switch {
-		case q.Counts == nil && known:
-			a.held[q.Name] = last
-		case q.Counts == nil, q.Counts.Held == 0:
-			delete(a.held, q.Name)
-		default:
-			if !known || q.Counts.Held < last.count {
-				last.since = now
-			}
-			q.Counts.HeldFor = now.Sub(last.since)
-			a.held[q.Name] = heldLetters{count: q.Counts.Held, since: last.since}
-		}
-	}
 }

@@ -38,7 +38,7 @@ func (a *Admin) RoutedKeys(ctx context.Context, exchange string) (keys []string,
 // alternateOf follows the broker, for which an argument outranks a policy.
 func (a *Admin) alternateOf(ctx context.Context, w wireExchange) (string, error) {
 	const setting = "alternate-exchange"
-	if name, set := w.Arguments.value.Text(setting); set || w.Policy == "" {
+	if name, set := new(tables).decode(w.Arguments).Text(setting); set || w.Policy == "" {
 		return name, nil
 	}
 	var policy topology.RabbitPolicy

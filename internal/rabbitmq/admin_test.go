@@ -17,13 +17,13 @@ import (
 
 func TestHeldDeadLettersCountAsStuckOnlyWhileTheyDoNotFall(t *testing.T) {
 	t.Parallel()
-	a, now := &Admin{}, time.Now()
+	a, now := &Admin{held: map[string]heldLetters{}}, time.Now()
 	for i, step := range []struct {
 		held    int64
 		heldFor time.Duration
 	}{{5, 0}, {5, time.Minute}, {9, 2 * time.Minute}, {8, 0}, {8, time.Minute}, {0, 0}, {8, 0}} {
 		counts := &topology.QueueCounts{Held: step.held}
-		a.remember(&topology.RabbitState{Complete: true, Queues: []*topology.RabbitQueue{{Name: "q", Counts: counts}}}, now.Add(time.Duration(i)*time.Minute))
+		a.remember(&topology.RabbitState{Complete: true, Queues: []*topology.RabbitQueue{{Name: "q", Counts: counts}}}, 1, now.Add(time.Duration(i)*time.Minute))
 		assert.Equal(t, step.heldFor, counts.HeldFor, "reading %d", i)
 	}
 }

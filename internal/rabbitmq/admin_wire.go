@@ -1,7 +1,9 @@
 package rabbitmq
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"slices"
 	"time"
 
@@ -14,8 +16,9 @@ import (
 const noStats = "disable_stats=true"
 
 const (
-	queueQuery    = noStats + "&columns=name,type,state,durable,auto_delete,exclusive,arguments,members,online,policy,operator_policy"
-	exchangeQuery = noStats + "&columns=name,type,durable,auto_delete,internal,arguments,policy"
+	queueQuery = noStats + "&columns=name,type,state,durable,auto_delete,exclusive,arguments,members,online,policy,operator_policy"
+	// An exchange has little else, and to leave that out costs the broker more than to send it.
+	exchangeQuery = noStats
 	// A broker with statistics turned off still gives totals.
 	countsQuery = "enable_queue_totals=true&columns=name,messages,message_bytes,messages_dlx,consumers"
 )
@@ -28,6 +31,70 @@ func (o *object[T]) UnmarshalJSON(text []byte) error {
 		return nil
 	}
 	return json.Unmarshal(text, &o.value)
+}
+
+// wireTable is the text of an object's arguments, which is decoded only if the object is kept.
+type wireTable []byte
+
+func (w *wireTable) UnmarshalJSON(text []byte) error {
+	// Erlang writes an empty object as [].
+	switch {
+	case string(text) == "[]", string(text) == "{}", string(text) == "null":
+	case text[0] == '{':
+		*w = bytes.Clone(text)
+	default:
+		return errors.New("the arguments are no object")
+	}
+	return nil
+}
+
+// tables decodes the arguments of one reading. The objects of a ladder repeat each other's keys, values
+// and names, so each is held once.
+type tables struct {
+	texts  map[string]any
+	shared map[string]topology.Table
+}
+
+// text returns the reading's one copy of s.
+func (t *tables) text(s string) string { return t.boxed(s).(string) }
+
+func (t *tables) boxed(s string) any {
+	known, ok := t.texts[s]
+	if !ok {
+		if known = s; t.texts == nil {
+			t.texts = map[string]any{}
+		}
+		t.texts[s] = known
+	}
+	return known
+}
+
+func (t *tables) decode(w wireTable) topology.Table {
+	var decoded topology.Table
+	// The text has been through a decoder once. A number past float64 is all that can fail, and is left out.
+	if _ = json.Unmarshal(w, &decoded); decoded == nil {
+		return nil
+	}
+	table := make(topology.Table, len(decoded))
+	for key, value := range decoded {
+		if s, isText := value.(string); isText {
+			value = t.boxed(s)
+		}
+		table[t.text(key)] = value
+	}
+	return table
+}
+
+// share gives one table for all objects that have these arguments.
+func (t *tables) share(w wireTable) topology.Table {
+	table, ok := t.shared[string(w)]
+	if !ok {
+		if table = t.decode(w); t.shared == nil {
+			t.shared = map[string]topology.Table{}
+		}
+		t.shared[string(w)] = table
+	}
+	return table
 }
 
 // optionalName tells a field that is null from one that is absent.
@@ -45,17 +112,20 @@ type wireQueue struct {
 	Name, Type, State  string
 	Durable, Exclusive bool
 	AutoDelete         bool `json:"auto_delete"`
-	Arguments          object[topology.Table]
+	Arguments          wireTable
 	Members, Online    []string
 	Policy             optionalName
 	OperatorPolicy     optionalName `json:"operator_policy"`
 }
 
-func (w wireQueue) queue() *topology.RabbitQueue {
+func (w wireQueue) queue(t *tables) *topology.RabbitQueue {
+	for i, node := range w.Members {
+		w.Members[i] = t.text(node)
+	}
 	q := &topology.RabbitQueue{
-		Name:        w.Name,
-		Type:        topology.QueueType(w.Type),
-		Arguments:   w.Arguments.value,
+		Name:        t.text(w.Name),
+		Type:        topology.QueueType(t.text(w.Type)),
+		Arguments:   t.decode(w.Arguments),
 		Transient:   !w.Durable || w.AutoDelete || w.Exclusive,
 		Members:     w.Members,
 		Online:      len(w.Online),
@@ -113,12 +183,13 @@ type wireExchange struct {
 	Name, Type, Policy string
 	Durable, Internal  bool
 	AutoDelete         bool `json:"auto_delete"`
-	Arguments          object[topology.Table]
+	Arguments          wireTable
 }
 
-func (w wireExchange) exchange() *topology.RabbitExchange {
+func (w wireExchange) exchange(t *tables) *topology.RabbitExchange {
 	return &topology.RabbitExchange{
-		Name: w.Name, Type: w.Type, Internal: w.Internal, Transient: !w.Durable || w.AutoDelete, Arguments: w.Arguments.value, Policy: w.Policy,
+		Name: t.text(w.Name), Type: t.text(w.Type), Internal: w.Internal, Transient: !w.Durable || w.AutoDelete,
+		Arguments: t.share(w.Arguments), Policy: w.Policy,
 	}
 }
 
@@ -126,11 +197,15 @@ type wireBinding struct {
 	Source, Destination string
 	Kind                string `json:"destination_type"`
 	Key                 string `json:"routing_key"`
-	Arguments           object[topology.Table]
+	Arguments           wireTable
 	ID                  string `json:"properties_key"`
 }
 
-func (w wireBinding) binding() topology.RabbitBinding {
-	b := topology.RabbitBinding{From: w.Source, To: topology.Object{Kind: topology.Kind(w.Kind), Name: w.Destination}, Key: w.Key}
-	return b.WithArguments(w.Arguments.value, w.ID)
+func (w wireBinding) to() topology.Object {
+	return topology.Object{Kind: topology.Kind(w.Kind), Name: w.Destination}
+}
+
+func (w wireBinding) binding(t *tables) topology.RabbitBinding {
+	to := topology.Object{Kind: topology.Kind(t.text(w.Kind)), Name: t.text(w.Destination)}
+	return topology.RabbitBinding{From: t.text(w.Source), To: to, Key: w.Key}.WithArguments(t.decode(w.Arguments), w.ID)
 }

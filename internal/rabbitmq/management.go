@@ -2,8 +2,8 @@ package rabbitmq
 
 import (
 	"bytes"
+	"cmp"
 	"context"
-	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -33,7 +33,9 @@ const (
 // ask for a list without statistics, the only kind that is current.
 type management struct {
 	// base ends in /api and holds no credentials.
-	base     string
+	base string
+	// address is base without what leaves the server the same: its scheme, and a Service's usual domain.
+	address  string
 	endpoint Endpoint
 	client   *http.Client
 }
@@ -58,7 +60,9 @@ func newManagement(c *delivery.RabbitMQConnection) (*management, error) {
 		return nil, err
 	}
 	prefix := strings.TrimSuffix(strings.TrimRight(base.EscapedPath(), "/"), "/api")
+	host := strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(base.Hostname()), "."), ".cluster.local")
 	return &management{
+		address:  net.JoinHostPort(host, cmp.Or(base.Port(), base.Scheme)) + prefix,
 		base:     base.Scheme + "://" + base.Host + prefix + "/api",
 		endpoint: endpoint,
 		client: &http.Client{
@@ -226,10 +230,10 @@ func each[T any](ctx context.Context, m *management, r request, visit func(T)) e
 // connectionProblem words a network failure the same way each time, since status is written when it
 // changes and the network's own messages hold port numbers.
 func connectionProblem(address, field string, err error) *topology.Problem {
-	if cause, failed := tlsFailure(err); failed {
+	if cause := secret.TLSFailure(err); cause != "" {
 		return &topology.Problem{
 			Reason:  topology.ReasonTLSFailed,
-			Message: fmt.Sprintf("TLS with RabbitMQ at %s failed (%s): check the scheme and port of %s, and the certificates under tls", address, cause, field),
+			Message: fmt.Sprintf("TLS with RabbitMQ at %s, the connection's %s, failed: %s", address, field, cause),
 		}
 	}
 	cause := "the connection was closed"
@@ -245,19 +249,4 @@ func connectionProblem(address, field string, err error) *topology.Problem {
 		Reason:  topology.ReasonUnreachable,
 		Message: fmt.Sprintf("cannot reach RabbitMQ at %s (%s): check %s, the network and the broker", address, cause, field),
 	}
-}
-
-func tlsFailure(err error) (cause string, failed bool) {
-	if e, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		// An expired certificate's message goes on with the present time.
-		cause, _, _ = strings.Cut(e.Err.Error(), ": current time")
-		return cause, true
-	}
-	if e, ok := errors.AsType[*net.OpError](err); ok && e.Op == "remote error" {
-		return "the broker said " + e.Err.Error(), true
-	}
-	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok || errors.Is(err, http.ErrSchemeMismatch) {
-		return "this port does not speak TLS", true
-	}
-	return "", false
 }

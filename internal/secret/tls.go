@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
+	"net/http"
 	"path"
 	"slices"
 	"strings"
@@ -107,4 +109,22 @@ func clientCertificate(s *delivery.Secret) (tls.Certificate, error) {
 		}
 	}
 	return tls.Certificate{}, values.lacks("client certificate in tls.crt and tls.key, or in user.crt and user.key")
+}
+
+// TLSFailure gives the cause and remedy of a failed handshake, and "" for any other error. The text is
+// the same on every try, since a status is written when it changes.
+func TLSFailure(err error) string {
+	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
+		return "the broker's certificate has expired or is not yet valid: renew it"
+	}
+	if unverified, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return unverified.Err.Error() + ": check the connection's CA and the host name"
+	}
+	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok || errors.Is(err, http.ErrSchemeMismatch) {
+		return "the listener does not speak TLS: check the port, or connect without TLS"
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
+		return fmt.Sprintf("the broker ended the handshake (%v): check the client certificate", op.Err)
+	}
+	return ""
 }

@@ -51,6 +51,9 @@ type Plan struct {
 	Notes map[string]string
 	// Retired lists retry topics that the policy no longer uses and its consumers must still drain.
 	Retired []string
+	// Throttled says that the broker has, or is about to get, a throttle that the policy must remove
+	// before it goes.
+	Throttled bool
 }
 
 // Job is the changes to apply for one policy, and what became of them.
@@ -88,6 +91,9 @@ type Cluster struct {
 	// ID is the same through every address of one cluster, and is never empty.
 	ID      string
 	Version string
+	// Addresses are some of those at which the login was accepted, in a stable order. They are never
+	// empty, and never merely what the broker claims.
+	Addresses []string
 	// Nodes counts the members, and NodesOnline those that are running.
 	Nodes, NodesOnline int
 	// Alarms are lines for people, in a stable order.

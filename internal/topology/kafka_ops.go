@@ -55,6 +55,30 @@ func ParseTopicConfig(value func(key string) string) (TopicConfig, error) {
 	return config, err
 }
 
+// LossSettings are those under which a topic can lose a message that it has confirmed.
+var LossSettings = []string{ConfigMinInSync, ConfigUncleanElection, ConfigCleanupPolicy, ConfigRetention, ConfigRetentionBytes}
+
+// Weakest gives c with the less safe of two values for one of the LossSettings.
+func (c TopicConfig) Weakest(key string, other TopicConfig) TopicConfig {
+	switch key {
+	case ConfigMinInSync:
+		c.MinInSync = min(c.MinInSync, other.MinInSync)
+	case ConfigUncleanElection:
+		c.UncleanElection = c.UncleanElection || other.UncleanElection
+	case ConfigCleanupPolicy:
+		if other.Compacts() && !c.Compacts() || other.Deletes() && !c.Deletes() {
+			c.CleanupPolicy += "," + other.CleanupPolicy
+		}
+	case ConfigRetention:
+		c.Retention = min(c.Retention, other.Retention)
+	case ConfigRetentionBytes:
+		if c.RetentionBytes < 0 || other.RetentionBytes >= 0 && other.RetentionBytes < c.RetentionBytes {
+			c.RetentionBytes = other.RetentionBytes
+		}
+	}
+	return c
+}
+
 // Compacts reports whether a later message replaces an earlier one of its key.
 func (c TopicConfig) Compacts() bool { return strings.Contains(c.CleanupPolicy, "compact") }
 

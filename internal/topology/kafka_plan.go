@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"time"
 
@@ -39,6 +40,7 @@ func PlanKafka(p *Policy, state *KafkaState, now time.Time) Plan {
 			k.planRetirement(state.Topics[name], group, now)
 		}
 	}
+	k.plan.Throttled = len(k.throttled()) > 0 || slices.ContainsFunc(k.plan.Changes, k.startsThrottle)
 	return k.plan
 }
 
@@ -122,7 +124,7 @@ func (k *kafkaPlanner) planSource() {
 		own, highest := k.p.SourceFloors(t), k.p.highestFloors(t)
 		k.planCopies(t, own.Durability, highest.MinInSyncReplicas)
 		k.planPartitions(t, own.Partitions)
-		if own.Retention > t.Config.Retention || own.Retention != 0 && own.Retention == highest.Retention {
+		if own.Retention > t.Config.Retention || k.p.mayShorten(t, own.Retention) {
 			k.planRetention(t, highest.Retention)
 		}
 		if k.p.Made(t) {

@@ -96,3 +96,39 @@ func (k *kafkaPlanner) release(t *TopicState) {
 		Description: "remove the replication throttle of topic " + t.Name,
 	})
 }
+
+// PlanKafkaRelease is what a deleted policy has left to do: it lets each move end, and removes its throttle.
+func PlanKafkaRelease(p *Policy, state *KafkaState) Plan {
+	k := newKafkaPlanner(p, state)
+	for _, name := range k.route.Topics() {
+		if t := state.Topics[name]; t.Err != nil && k.writes(t) {
+			k.unread(t.Err)
+		}
+	}
+	for _, t := range k.throttled() {
+		if k.planMove(t, 0); t.Moving() > 0 {
+			k.wait("the replicas of topic %s are still moving", t.Name)
+		} else if len(k.plan.Changes) == 0 {
+			k.wait("a broker that the throttle of topic %s was set on is offline", t.Name)
+		}
+	}
+	return k.plan
+}
+
+// writes reports whether the policy's changes to the topic are made.
+func (k *kafkaPlanner) writes(t *TopicState) bool { return k.p.Management != Observe && k.mayWrite(t) }
+
+// throttled lists the topics whose throttle is the policy's to remove.
+func (k *kafkaPlanner) throttled() (topics []*TopicState) {
+	for _, name := range k.route.Topics() {
+		if t := k.state.Topics[name]; t.Config.ThrottleMark().Present() && k.writes(t) {
+			topics = append(topics, t)
+		}
+	}
+	return topics
+}
+
+func (k *kafkaPlanner) startsThrottle(change Change) bool {
+	move, ok := change.Op.(MoveReplicas)
+	return ok && move.Throttle != nil && k.writes(k.state.Topics[move.TopicName()])
+}

@@ -2,6 +2,8 @@ package topology
 
 import (
 	"errors"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -84,7 +86,7 @@ func TestKafkaReplicasRiseInStepsWithMinInSyncLast(t *testing.T) {
 	assert.Equal(t, Plan{Waiting: "topic orders gets 3 replicas once that many brokers are online, and now 2 are", Notes: m.plan(p).Notes}, m.step(p))
 	m.brokers[2].Online = true
 	assert.Equal(t, []string{"raise the replicas of topic orders from 1 to 3"}, kafkaDescriptions(m.step(p)))
-	assert.Equal(t, Plan{Waiting: "topic orders is going from 1 to 3 replicas", Notes: p.Notes}, m.step(p))
+	assert.Equal(t, Plan{Waiting: "topic orders is going from 1 to 3 replicas", Throttled: true, Notes: p.Notes}, m.step(p))
 
 	m.finishMoves()
 	m.brokers[0].Online = false
@@ -276,5 +278,78 @@ func TestKafkaConfigThatTheBrokerHidesIsNotTakenAsSafe(t *testing.T) {
 			return m.configs["orders"][key]
 		})
 		assert.ErrorContains(t, err, hidden)
+	}
+}
+
+func TestKafkaPeerOnAnotherConnectionHasNothingWrittenForIt(t *testing.T) {
+	t.Parallel()
+	m := newKafkaModel(t, 3)
+	own := kafkaPolicy("own", "", TopicSettings{Durability{2, 1}, 1, time.Hour})
+	stranger := kafkaPolicy("stranger", "", TopicSettings{Durability{3, 2}, 8, Forever})
+	own.Connection, stranger.Connection, own.Peers = "a/kafka", "b/kafka", []*Policy{own, stranger}
+	shape := func() []any {
+		m.settle(own)
+		topic := m.topics["orders"]
+		return []any{topic.Replicas(), topic.Config.MinInSync, len(topic.Partitions), topic.Config.Retention}
+	}
+	assert.Equal(t, []any{2, 1, 1, time.Hour}, shape())
+	own.SourceTopic.Retention = 2 * time.Hour
+	assert.Equal(t, []any{2, 1, 1, 2 * time.Hour}, shape())
+	own.SourceTopic.Retention = time.Minute
+	assert.Equal(t, []any{2, 1, 1, 2 * time.Hour}, shape(), "nor is anything shortened under it")
+}
+
+func TestKafkaStrayTiersAreFoundWhenTheirNamesEndInAHash(t *testing.T) {
+	t.Parallel()
+	delays := []time.Duration{time.Millisecond, 1500 * time.Millisecond, 5 * time.Second, 125 * time.Second, 390625 * time.Millisecond, 1953125 * time.Millisecond, 30 * delivery.Day}
+	// From names that all fit, through some that do, to those of which not even the group is whole.
+	for _, length := range []int{10, 231, 232, 233, 249} {
+		group := strings.Repeat("g", length)
+		route := KafkaRoute{
+			Topic: "orders", Group: group, Tiers: []string{RetryTopic(group, "orders", time.Second)},
+			DeadLetter: DeadLetterTopic(group, "orders"), Replay: ReplayTopic(group, "orders"),
+		}
+		var old []string
+		for _, delay := range delays {
+			old = append(old, RetryTopic(group, "orders", delay))
+		}
+		all := slices.Concat(route.Topics(), old)
+		if length == 10 || length == 249 {
+			all = append(all, RetryTopic(group, "refunds", 5*time.Second))
+		}
+		slices.Sort(all)
+		assert.ElementsMatch(t, old, route.StrayTiers(all), "a group of %d characters", length)
+	}
+}
+
+func TestKafkaDeletedPolicyLetsItsMoveEndBeforeItRemovesTheThrottle(t *testing.T) {
+	t.Parallel()
+	m := newKafkaModel(t, 3)
+	m.create("orders", 2, 1, nil)
+	p := kafkaPolicy("p", "", TopicSettings{Durability: Durability{Replicas: 3}})
+	assert.True(t, m.step(p).Throttled)
+
+	plan := PlanKafkaRelease(p, m.read(p))
+	assert.Empty(t, plan.Changes)
+	assert.Equal(t, "the replicas of topic orders are still moving", plan.Waiting)
+	m.finishMoves()
+	plan = PlanKafkaRelease(p, m.read(p))
+	assert.Equal(t, []string{"remove the replication throttle of topic orders"}, kafkaDescriptions(plan))
+	assert.Empty(t, plan.Waiting)
+	assert.False(t, m.settle(p).Throttled)
+}
+
+func TestTheWeakestOfTwoBrokersDefaultsCounts(t *testing.T) {
+	t.Parallel()
+	safe := TopicConfig{MinInSync: 2, CleanupPolicy: "delete", Retention: Forever, RetentionBytes: -1}
+	weak := TopicConfig{MinInSync: 1, UncleanElection: true, CleanupPolicy: "compact", Retention: time.Hour, RetentionBytes: 0}
+	for _, pair := range [][2]TopicConfig{{safe, weak}, {weak, safe}} {
+		merged := pair[0]
+		for _, key := range LossSettings {
+			merged = merged.Weakest(key, pair[1])
+		}
+		assert.True(t, merged.Compacts() && merged.Deletes())
+		merged.CleanupPolicy = weak.CleanupPolicy
+		assert.Equal(t, weak, merged)
 	}
 }

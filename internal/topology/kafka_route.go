@@ -52,12 +52,6 @@ func (r KafkaRoute) WithStrays(strays map[string][]string) KafkaRoute {
 	return r
 }
 
-// IsStrayTier reports whether the name is that of a retry topic of this route outside its ladder.
-func (r KafkaRoute) IsStrayTier(name string) bool {
-	delay, err := delivery.ParseDuration(name[strings.LastIndex(name, ".")+1:])
-	return err == nil && name == RetryTopic(r.Group, r.Topic, delay) && !slices.Contains(r.Tiers, name)
-}
-
 // beginsAsTier reports whether the name begins as the route's retry topics do, even those that
 // are cut to end in a hash.
 func (r KafkaRoute) beginsAsTier(name string) bool {

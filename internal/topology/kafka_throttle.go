@@ -34,6 +34,9 @@ func (m ThrottleMark) Present() bool { return m.Version > 0 }
 // ThrottleMark reads the mark.
 func (c TopicConfig) ThrottleMark() ThrottleMark {
 	var mark ThrottleMark
+	if c.LeaderThrottle == "" {
+		return mark
+	}
 	for entry := range strings.SplitSeq(c.LeaderThrottle, ",") {
 		partition, value, _ := strings.Cut(strings.TrimSpace(entry), ":")
 		n, err := strconv.ParseInt(value, 10, 32)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
@@ -40,12 +41,28 @@ func (p *Policy) DerivedFloors(t *TopicState) TopicSettings {
 	return floors
 }
 
-// coOwners are the other policies that may write to the source topic.
-func (p *Policy) coOwners() []*Policy {
-	return slices.DeleteFunc(slices.Clone(p.Peers), func(peer *Policy) bool { return peer.Owner == p.Owner || !peer.OwnsSource })
+// Stake is all that matters of a policy to the others on its topic.
+type Stake struct {
+	connection string
+	owns       bool
+	declared   TopicSettings
+	noted      TopicNote
 }
 
-// highestFloors merges what all owners ask of a source topic that exists.
+// Stake is equal for two policies that are the same peer to every other.
+func (p *Policy) Stake() Stake {
+	return Stake{p.Connection, p.OwnsSource, p.SourceTopic, p.NotedTopic(p.Kafka.Topic)}
+}
+
+// coOwners are the other policies that may write to the source topic with this one's connection.
+// Those of another connection make their own changes, if their own rights allow it.
+func (p *Policy) coOwners() []*Policy {
+	return slices.DeleteFunc(slices.Clone(p.Peers), func(peer *Policy) bool {
+		return peer.Owner == p.Owner || !peer.OwnsSource || peer.Connection != p.Connection
+	})
+}
+
+// highestFloors merges what the owners on this connection ask of a source topic that exists.
 func (p *Policy) highestFloors(t *TopicState) TopicSettings {
 	merged := p.SourceFloors(t)
 	for _, peer := range p.coOwners() {
@@ -54,7 +71,14 @@ func (p *Policy) highestFloors(t *TopicState) TopicSettings {
 	return merged
 }
 
-// newSource merges what all owners ask of a source topic that is to be made. A declared retention
+// mayShorten reports whether no other owner, through whichever connection, asks for a longer retention.
+func (p *Policy) mayShorten(t *TopicState, to time.Duration) bool {
+	return to != 0 && !slices.ContainsFunc(p.Peers, func(peer *Policy) bool {
+		return peer.Owner != p.Owner && peer.OwnsSource && peer.SourceFloors(t).Retention > to
+	})
+}
+
+// newSource merges what those owners ask of a source topic that is to be made. A declared retention
 // goes before the default of an owner that declares none. An owner for which the cluster is too
 // small is left out, so that it holds up no other.
 func (p *Policy) newSource(brokers int) TopicSettings {
@@ -86,7 +110,7 @@ func RoomFor(source *TopicState) int {
 func safeConfig(floors TopicSettings) map[string]string {
 	config := TopicConfig{MinInSync: floors.MinInSyncReplicas, CleanupPolicy: "delete", Retention: floors.Retention, RetentionBytes: -1}
 	values := map[string]string{}
-	for _, key := range []string{ConfigMinInSync, ConfigUncleanElection, ConfigCleanupPolicy, ConfigRetention, ConfigRetentionBytes} {
+	for _, key := range LossSettings {
 		values[key] = config.value(key)
 	}
 	return values

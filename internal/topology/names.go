@@ -16,6 +16,7 @@ import (
 const (
 	maxKafkaName    = 249
 	maxRabbitMQName = 255
+	hashBytes       = 8
 )
 
 var notInKafkaName = regexp.MustCompile(`[^a-zA-Z0-9._-]`)
@@ -90,6 +91,6 @@ func kafkaName(group, topic, role string) string {
 // endInHash cuts readable to fit the limit, and keeps it distinct by a hash of the whole name.
 func endInHash(readable, whole string, limit int) string {
 	sum := sha256.Sum256([]byte(whole))
-	tail := "-" + hex.EncodeToString(sum[:8])
+	tail := "-" + hex.EncodeToString(sum[:hashBytes])
 	return strings.ToValidUTF8(readable[:min(len(readable), limit-len(tail))], "") + tail
 }

@@ -29,7 +29,9 @@ type Policy struct {
 	delivery.Settings
 
 	// Owner is the resource's "namespace/name". It stays the same when the resource is made again.
-	Owner      string
+	Owner string
+	// Connection is the "namespace/name" of the BrokerConnection whose rights the policy uses.
+	Connection string
 	Management Management
 	// OwnsSource is false under RetryOnly and Observe, and for a tenant that may only subscribe to
 	// its Kafka topic. Changes marked Source are then not made.
@@ -46,8 +48,8 @@ type Policy struct {
 
 	// SourceTopic is what this policy declares of its Kafka topic.
 	SourceTopic TopicSettings
-	// Peers are all accepted policies that name this Kafka topic, this one included, with their
-	// Created and Notes.
+	// Peers are the accepted policies that name this Kafka topic, with their Notes. They may include
+	// this one, and need only one of those with an equal Stake.
 	Peers []*Policy
 
 	// SourceExchange and RoutingKeys bind the RabbitMQ queue. Both are empty, or neither is.

@@ -179,8 +179,8 @@ type RabbitState struct {
 	Version RabbitVersion
 	// RunningNodes names the nodes that are up, in order.
 	RunningNodes []string
-	// Complete says that every queue and exchange of the virtual host is here, and not only those
-	// that some policies name.
+	// Complete says that the whole virtual host was searched for what bears on the policies, and not
+	// only asked for the objects that they name.
 	Complete bool
 
 	Queues                     []*RabbitQueue

@@ -64,9 +64,9 @@ func TestTheBrokerAgreesOnWhichSettingWins(t *testing.T) {
 	f.shows(policy.DeadLetter, policy.Broken, "delivery limit of 1")
 	f.publish("q.park", "", 0, 2)
 	for range 2 {
-		require.NoError(t, f.take("q.dlq").Reject(true))
+		require.NoError(t, testenv.Take(f.t, f.ch, "q.dlq").Reject(true))
 	}
-	assert.Equal(t, "1", f.take("q.dlq").MessageId, "the first letter was deleted")
+	assert.Equal(t, "1", testenv.Take(f.t, f.ch, "q.dlq").MessageId, "the first letter was deleted")
 }
 
 func TestAnAlternateExchangeThatWouldHideALostBindingIsReported(t *testing.T) {

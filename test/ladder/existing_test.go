@@ -12,6 +12,7 @@ import (
 	"github.com/waybill-operator/waybill/internal/policy"
 	"github.com/waybill-operator/waybill/internal/topology"
 	"github.com/waybill-operator/waybill/pkg/delivery"
+	"github.com/waybill-operator/waybill/test/testenv"
 )
 
 func nobodyElse(topology.Object) bool { return false }
@@ -29,17 +30,20 @@ func TestAnApplicationsQueueIsSteeredAndOnlyThatOne(t *testing.T) {
 	f.declareQueue(lookalike, quorum(amqp.Table{}))
 	f.declareQueue(name+"2", quorum(amqp.Table{}))
 	f.publish("", name, 0, 1)
-	f.reject(1)
+	testenv.Reject(f.t, f.ch, name, 1)
 	assert.Nil(t, f.converge().plan().Blocked)
-	f.reject(2)
+	testenv.Reject(f.t, f.ch, name, 2)
 	f.waitForReady(name+".dlq", 1)
 	f.declareQueue(name, quorum(amqp.Table{}))
 
 	f.shows(policy.Retry, policy.Verified, "3 attempts: 10ms, 20ms apart, by the broker")
 	live := f.read()
 	assert.EqualValues(t, 500, live.Settings(live.Queue(name)).MaxLength.Value, "the administrator's limit is kept")
-	assert.Equal(t, "rails", live.Settings(live.Queue(lookalike)).Policy)
-	assert.Equal(t, "rails", live.Settings(live.Queue(name+"2")).Policy)
+	for _, other := range []string{lookalike, name + "2"} {
+		assert.Nil(t, live.Queue(other), "a reading holds no queue of others")
+		theirs := f.readQueue(other)
+		assert.Equal(t, "rails", theirs.Settings(theirs.Queue(other)).Policy)
+	}
 
 	f.putPolicy("takeover", ".*", 9000, rabbithole.PolicyDefinition{"max-length": 400})
 	f.shows(policy.DeadLetter, policy.Broken, "policy takeover leaves queue")
@@ -48,7 +52,10 @@ func TestAnApplicationsQueueIsSteeredAndOnlyThatOne(t *testing.T) {
 	f.publish("orders", "order.placed", 1, 2)
 	f.apply(f.read().PlanDeletion(f.policy, nobodyElse).Changes)
 	live = f.read()
-	assert.Len(t, live.Queues, 3)
+	assert.Len(t, live.Queues, 1)
+	for _, other := range []string{lookalike, name + "2"} {
+		assert.NotNil(t, f.readQueue(other).Queue(other))
+	}
 	assert.Len(t, live.Policies, 2)
 	assert.Empty(t, live.Bindings)
 	assert.Equal(t, []int{1}, f.takeIDs(name))
@@ -75,7 +82,7 @@ func TestAClassicQueueIsKeptGetsRetriesAndIsNotCalledSafe(t *testing.T) {
 	f.publish("", "q", 0, 1)
 	f.converge()
 	assert.Equal(t, topology.Table{"dead-letter-exchange": "q.route"}, f.read().Policies[0].Definition)
-	f.reject(3)
+	testenv.Reject(f.t, f.ch, "q", 3)
 	f.waitForReady("q.dlq", 1)
 	assert.Contains(t, f.shows(policy.Storage, policy.AtRisk, "classic queue").Remedy, "classic-queue.md")
 	f.shows(policy.DeadLetter, policy.Broken, "dead-letters without confirms")

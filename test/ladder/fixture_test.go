@@ -187,6 +187,16 @@ func (f *flow) publish(exchange, key string, from, to int) {
 	}
 }
 
+// readQueue reads the broker for a policy on another queue.
+func (f *flow) readQueue(name string) *topology.RabbitSnapshot {
+	f.t.Helper()
+	other := *f.policy
+	other.RabbitMQ = &delivery.RabbitMQSettings{Queue: name}
+	live, err := f.admin.Read(f.t.Context(), []*topology.Policy{&other})
+	require.NoError(f.t, err)
+	return live
+}
+
 func (f *flow) ready(queue string) int {
 	f.t.Helper()
 	q, err := f.ch.QueueDeclarePassive(queue, true, false, false, false, nil)
@@ -200,31 +210,12 @@ func (f *flow) waitForReady(queue string, count int) {
 	require.Equal(f.t, count, f.ready(queue))
 }
 
-// take gets the next message of a queue, unacknowledged.
-func (f *flow) take(queue string) (d amqp.Delivery) {
-	f.t.Helper()
-	testenv.WaitFor(f.t, "a message in "+queue, func() (ok bool) {
-		var err error
-		d, ok, err = f.ch.Get(queue, false)
-		require.NoError(f.t, err)
-		return ok
-	})
-	return d
-}
-
-func (f *flow) reject(count int) {
-	f.t.Helper()
-	for range count {
-		require.NoError(f.t, f.take(f.policy.RabbitMQ.Queue).Reject(false))
-	}
-}
-
 // requireAllAttempts rejects one new message as often as declared, and takes it from the DLQ.
 func (f *flow) requireAllAttempts() {
 	f.t.Helper()
 	f.publish("orders", "order.placed", 1000, 1001)
-	f.reject(f.policy.Retry.MaxAttempts)
-	letter := f.take(topology.DeadLetterQueue(f.policy.RabbitMQ.Queue))
+	testenv.Reject(f.t, f.ch, f.policy.RabbitMQ.Queue, f.policy.Retry.MaxAttempts)
+	letter := testenv.Take(f.t, f.ch, topology.DeadLetterQueue(f.policy.RabbitMQ.Queue))
 	require.Equal(f.t, "1000", letter.MessageId)
 	require.NoError(f.t, letter.Ack(false))
 }
@@ -234,7 +225,7 @@ func (f *flow) takeIDs(queue string) []int {
 	f.t.Helper()
 	var ids []int
 	for range f.ready(queue) {
-		d := f.take(queue)
+		d := testenv.Take(f.t, f.ch, queue)
 		id, err := strconv.Atoi(d.MessageId)
 		require.NoError(f.t, err)
 		require.NoError(f.t, d.Ack(false))

@@ -57,7 +57,7 @@ func TestARejectedMessageGetsExactlyItsAttemptsAtTheirDelaysAndIsParked(t *testi
 	// A replay with all its old headers starts afresh.
 	var letters []amqp.Delivery
 	for range count {
-		letters = append(letters, f.take("q.dlq"))
+		letters = append(letters, testenv.Take(f.t, f.ch, "q.dlq"))
 	}
 	for _, d := range letters {
 		require.NoError(t, f.ch.Publish("q.replay", d.RoutingKey, true, false, amqp.Publishing{MessageId: d.MessageId, Headers: d.Headers}))
@@ -73,11 +73,11 @@ func TestOtherDeathsSkipTheRetriesAndDeadLettersSurviveBrowsing(t *testing.T) {
 	f := newFlow(t, retry(2, time.Hour)).converge()
 	f.publish("orders", "order.placed", 0, 1)
 	for range 41 {
-		require.NoError(t, f.take("q").Reject(true))
+		require.NoError(t, testenv.Take(f.t, f.ch, "q").Reject(true))
 	}
 	f.waitForReady("q.dlq", 1)
 	for range 25 {
-		require.NoError(t, f.take("q.dlq").Reject(true))
+		require.NoError(t, testenv.Take(f.t, f.ch, "q.dlq").Reject(true))
 	}
 	f.publish(topology.ParkExchange("q"), "order.placed", 1, 2)
 	f.waitForReady("q.dlq", 2)
@@ -152,7 +152,7 @@ func TestATierWithMessagesIsNotDeletedEvenIfThePlanSaysSo(t *testing.T) {
 	t.Parallel()
 	f := newFlow(t, retry(2, time.Hour)).converge()
 	f.publish("orders", "order.placed", 0, 1)
-	f.reject(1)
+	testenv.Reject(f.t, f.ch, "q", 1)
 	f.waitForReady("q.retry.1.1h", 1)
 	assert.Empty(t, f.apply([]topology.Change{{Op: topology.DeleteDrainedQueue{Name: "q.retry.1.1h"}}}))
 	assert.Equal(t, 1, f.ready("q.retry.1.1h"))
@@ -165,10 +165,10 @@ func TestDeadLettersHeldByADeletionAreReportedAndReleasedByTheRepair(t *testing.
 	_, err := f.ch.QueueDelete("q.dlq", false, false, false)
 	require.NoError(t, err)
 	f.publish("orders", "order.placed", 0, 5)
-	f.reject(10)
+	testenv.Reject(f.t, f.ch, "q", 10)
 	require.NoError(t, f.ch.ExchangeDelete("q.back.1", false, false))
 	f.publish("orders", "order.placed", 5, 8)
-	f.reject(3)
+	testenv.Reject(f.t, f.ch, "q", 3)
 
 	f.shows(policy.DeadLetter, policy.Broken, "queue q.dlq is missing")
 	f.shows(policy.Retry, policy.Broken, "exchange q.back.1 is missing")
@@ -184,7 +184,7 @@ func TestDeadLettersHeldByADeletionAreReportedAndReleasedByTheRepair(t *testing.
 	// Unaided, the broker would try again after three minutes, which is longer than any wait here.
 	f.converge()
 	f.waitForReady("q.dlq", 5)
-	f.reject(3)
+	testenv.Reject(f.t, f.ch, "q", 3)
 	f.waitForReady("q.dlq", 8)
 	assert.Len(t, f.read().Policies, 1)
 

@@ -63,6 +63,26 @@ func (v *VHost) Channel(t testing.TB) *amqp.Channel {
 	return must(conn.Channel())(t)
 }
 
+// Take waits for the next message of a queue, and leaves it unacknowledged.
+func Take(t testing.TB, ch *amqp.Channel, queue string) (d amqp.Delivery) {
+	t.Helper()
+	WaitFor(t, "a message in "+queue, func() (ok bool) {
+		var err error
+		d, ok, err = ch.Get(queue, false)
+		require.NoError(t, err)
+		return ok
+	})
+	return d
+}
+
+// Reject fails the next deliveries of a queue, without requeue.
+func Reject(t testing.TB, ch *amqp.Channel, queue string, deliveries int) {
+	t.Helper()
+	for range deliveries {
+		require.NoError(t, Take(t, ch, queue).Reject(false))
+	}
+}
+
 func closeBody(response *http.Response, err error) error {
 	if err != nil {
 		return err

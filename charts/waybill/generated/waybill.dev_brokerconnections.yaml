@@ -418,6 +418,14 @@ spec:
           status:
             description: BrokerConnectionStatus is what the broker last said of itself.
             properties:
+              addresses:
+                description: |-
+                  Addresses accepted the login and gave clusterID. Connections in different namespaces count as
+                  one cluster only if they have one of these in common. They are kept while the broker is away.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               alarms:
                 description: Alarms are the broker's own, such as a full disk.
                 items:
@@ -428,8 +436,8 @@ spec:
                 description: Broker is Kafka or RabbitMQ.
                 type: string
               clusterID:
-                description: ClusterID tells when two connections reach one cluster.
-                  It is kept while the broker is away.
+                description: ClusterID is the id that the broker reports. It is kept
+                  while the broker is away.
                 type: string
               conditions:
                 description: 'Conditions has Ready: the broker answers and accepts
