@@ -30,8 +30,8 @@ func newRejectedQueue(t *testing.T, attempts int) *rejectedQueue {
 }
 
 // park has the broker park a message that is rejected at each attempt.
-func (q *rejectedQueue) park(message delivery.Message) {
-	q.Publish(q.t, message)
+func (q *rejectedQueue) park(message amqp.Publishing) {
+	require.NoError(q.t, q.channel.PublishWithContext(q.t.Context(), "", q.Settings.RabbitMQ.Queue, false, false, message))
 	for range q.Settings.Retry.MaxAttempts {
 		testenv.WaitFor(q.t, "the message", func() bool {
 			raw, found, err := q.channel.Get(q.Settings.RabbitMQ.Queue, false)
@@ -53,7 +53,7 @@ func TestALetterThatMayHaveBeenParkedAfterTheFiltersTimeIsSpared(t *testing.T) {
 	for name, c := range map[string]struct{ attempts, spared int }{"the broker dates a first rejection": {1, 0}, "and no later one": {2, 1}} {
 		t.Run(name, func(t *testing.T) {
 			q := newRejectedQueue(t, c.attempts)
-			q.park(delivery.Message{ID: "a"})
+			q.park(amqp.Publishing{MessageId: "a"})
 			q.await(1)
 			progress, err := q.try(Job{Action: delivery.Discard, Select: delivery.Selection{Before: time.Now().Add(time.Hour)}, SparesInexact: true})
 			require.NoError(t, err)
@@ -66,8 +66,8 @@ func TestALetterThatMayHaveBeenParkedAfterTheFiltersTimeIsSpared(t *testing.T) {
 
 func TestALetterWhoseHeadersFillAFrameIsListedAndStaysWhileOthersAreReplayed(t *testing.T) {
 	q := newRejectedQueue(t, 1)
-	q.park(delivery.Message{ID: "full", Headers: delivery.Headers{{Key: "pad", Value: []byte(strings.Repeat("x", 130_950))}}})
-	q.park(delivery.Message{ID: "small"})
+	q.park(amqp.Publishing{MessageId: "full", Headers: amqp.Table{"pad": strings.Repeat("x", 130_950)}})
+	q.park(amqp.Publishing{MessageId: "small"})
 	q.await(2)
 	progress := q.run(delivery.Replay)
 	assert.EqualValues(t, 1, progress.Handled)

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -26,9 +25,6 @@ const (
 	resendWait = 200 * time.Millisecond
 	// stepsPerSecond is how finely a rate is kept.
 	stepsPerSecond = 10
-	// ballastBytes are held, and never touched, during a long pass. Each letter is garbage a moment after it
-	// is read, and in a small heap the collector would otherwise take a third of the time.
-	ballastBytes = 64 << 20
 )
 
 // Job is one replay.
@@ -79,7 +75,7 @@ func Run(ctx context.Context, box letters.Box, job Job, earlier Progress) (Progr
 	r.chosen = r.progress.Reserved
 
 	if box.Size() > 4*letters.MaxBatch && job.Select.PerSecond == 0 {
-		defer runtime.KeepAlive(make([]byte, ballastBytes))
+		defer relaxCollector()()
 	}
 
 	// Unbuffered, so that one batch is read while one is sent, and no more are in memory.
