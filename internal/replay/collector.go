@@ -10,7 +10,7 @@ const (
 	// extraGarbage is about how much more garbage may gather during long passes, however many there are.
 	extraGarbage = 40 << 20
 	// passBytes is about what a pass keeps alive.
-	passBytes = 12 << 20
+	passBytes = 24 << 20
 )
 
 // relaxed counts the passes that have relaxed the collector, and holds its setting from before them.
