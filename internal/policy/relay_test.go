@@ -137,6 +137,9 @@ func TestPublishHopSaysWhatTheDatabaseGives(t *testing.T) {
 		"a slot ahead of its copy":  {slot(func(s *relayspec.Slot) { s.WaitsForStandbys = false }), AtRisk, ReasonSlotNotFailoverSafe},
 		"a slot near its limit":     {slot(func(s *relayspec.Slot) { s.RetainedBytes = 4 << 30 }), AtRisk, ReasonSlotNearLimit},
 		"a slot that has been lost": {slot(func(s *relayspec.Slot) { s.WALStatus = "lost" }), Broken, relayspec.ReasonSlotGap},
+		"rows parked for a destination that refuses": {func(s *relayspec.Status) {
+			s.Facts.Parked.Groups = []relayspec.ParkedGroup{{Reason: relayspec.ParkRefused, Topic: "orders", Rows: 1}}
+		}, AtRisk, ReasonRowsParked},
 		"the database is away": {func(s *relayspec.Status) {
 			s.Problem = &relayspec.Problem{Reason: relayspec.ReasonDatabaseUnreachable, Message: "refused"}
 		}, Unknown, relayspec.ReasonDatabaseUnreachable},

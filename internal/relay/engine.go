@@ -34,10 +34,11 @@ type engine struct {
 	tasks taskRunner
 	due   *time.Timer
 
-	// offered counts the batches that the reader has and the sender has yet to take.
-	offered atomic.Int32
+	// offered is the batch that the reader has and the sender has yet to take.
+	offered atomic.Pointer[Batch]
+	lookout *lookout
 
-	batches   chan Batch
+	batches   chan *Batch
 	done      chan doneBatch
 	unsettled *semaphore.Weighted
 }
@@ -76,9 +77,9 @@ func (r *Relay) runEngine(ctx, stopping context.Context, s *Session, mode mode) 
 
 	e := &engine{
 		source: rows, dispatcher: dispatcher, parked: parked, rerouted: r.rerouted,
-		sweep: newSweep(parked, dispatcher), due: time.NewTimer(0),
+		sweep: newSweep(parked, dispatcher), due: time.NewTimer(0), lookout: newLookout(s, dispatcher),
 		tasks:   taskRunner{sweep: newSweep(parked, dispatcher), config: r.config.Load, state: r.state},
-		batches: make(chan Batch), done: make(chan doneBatch, 256), unsettled: semaphore.NewWeighted(maxUnsettled),
+		batches: make(chan *Batch), done: make(chan doneBatch, 256), unsettled: semaphore.NewWeighted(maxUnsettled),
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	intake, stopIntake := context.WithCancel(ctx)
@@ -103,9 +104,9 @@ func (e *engine) read(intake context.Context) error {
 		if err != nil {
 			return fmt.Errorf("read the outbox: %w", err)
 		}
-		e.offered.Add(1)
+		e.offered.Store(&batch)
 		select {
-		case e.batches <- batch:
+		case e.batches <- &batch:
 		case <-intake.Done():
 			return nil
 		}
@@ -120,7 +121,7 @@ func (e *engine) send(ctx, intake context.Context) error {
 		select {
 		case <-intake.Done():
 		case batch := <-e.batches:
-			e.offered.Add(-1)
+			e.offered.CompareAndSwap(batch, nil)
 			err = e.sendBatch(ctx, intake, batch)
 		case <-e.rerouted:
 			e.reroute()
@@ -179,9 +180,9 @@ func (e *engine) awaitRoom(ctx, intake context.Context, rows int) error {
 	}
 }
 
-func (e *engine) sendBatch(ctx, intake context.Context, batch Batch) error {
+func (e *engine) sendBatch(ctx, intake context.Context, batch *Batch) error {
 	shipment := newShipment(batch.Rows)
-	shipment.inTheWay = func() bool { return e.offered.Load() > 0 || e.parked.occupied }
+	shipment.inTheWay = func() bool { return e.lookout.inTheWay(ctx, batch.Rows, e.offered.Load()) }
 	if err := e.parked.holdBack(ctx, shipment); err != nil {
 		return err
 	}

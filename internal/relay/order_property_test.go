@@ -70,6 +70,7 @@ func TestNoScriptOfFaultsLosesARowOrReordersAKey(t *testing.T) {
 			}
 			r.db.Exec(t, `INSERT INTO outbox (topic, key, payload) SELECT $1, NULLIF(key, ''), jsonb_build_object('n', n)
 				FROM unnest($2::text[], $3::int[]) rows(key, n) ORDER BY n`, topic, keys, numbers)
+			r.insert("bystander", "", 0) // for whose sake refused rows are parked
 			switch draw(rt, 16) {
 			case 7:
 				relay.stop()

@@ -207,14 +207,16 @@ func TestRowsWithNoRouteWaitForAConfigThatKnowsTheBinding(t *testing.T) {
 	// The first of two new policies is bound, and the hold for the second has not arrived.
 	broker.bind("inventory", "order.placed", nil)
 	for n := range 2 {
+		if n > 0 {
+			relay.stop()
+			relay = r.start()
+		}
 		r.insert("order.placed", "", 21+n)
 		// A row that is mended leaves only by a pass, which has then been over the earlier ones.
 		r.db.Exec(t, `INSERT INTO outbox (topic, headers, payload) VALUES ('user.created', '[]', '{}')`)
 		r.awaitCount("outbox", 0)
 		r.db.Exec(t, "UPDATE outbox_parked SET headers = NULL WHERE reason = 'Invalid'")
 		r.awaitMessages("user.created", 2+n)
-		relay.stop()
-		relay = r.start()
 	}
 
 	broker.bind("billing", "order.#", nil)

@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"context"
 	"testing"
 	"time"
 
@@ -10,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/waybill-operator/waybill/internal/relayspec"
-	"github.com/waybill-operator/waybill/pkg/delivery"
 	"github.com/waybill-operator/waybill/test/testenv"
 )
 
@@ -46,25 +44,32 @@ func TestFullQueueHoldsUpNoOtherDestinationAndIsProbedOneRowAtATime(t *testing.T
 	r.awaitCount("outbox_parked", 0)
 }
 
-func TestRefusedRowStaysInTheOutboxWhileNothingWaitsForIt(t *testing.T) {
+func TestRefusedRowsStayInTheOutboxWhileNoRowBehindThemCouldBeSent(t *testing.T) {
 	t.Parallel()
-	r, broker := memoryRig(t)
-	r.withOutbox().timing.refusalPatience = 0
-	broker.setJudge(func(_ context.Context, m *delivery.Message) (delivery.Outcome, bool) {
-		if m.Topic == "orders" {
-			return delivery.Refused, false
-		}
-		return delivery.Confirmed, true
+	broker := onVHost(t, testenv.RabbitMQ(t))
+	r := newRig(t, testenv.Postgres(t), broker).withOutbox()
+	r.timing.refusalPatience = 0
+	broker.bind("full", "order.*", amqp.Table{"x-max-length": 1, "x-overflow": "reject-publish"})
+	users := broker.route("users")
+	r.insert(users, "a", 0)
+	relay, written := r.start(), 0
+	r.awaitMessages(users, 1)
+	write := func() {
+		r.db.Exec(t, `INSERT INTO outbox (topic, key, payload) SELECT 'order.placed', 'k' || n % 5, jsonb_build_object('n', n)
+			FROM generate_series($1::int + 1, $1 + 5) n`, written)
+		written += 5
+	}
+	testenv.WaitFor(t, "many refusals under writes", func() bool {
+		write()
+		return relay.metric(`publishes_total{outcome="refused"}`) >= 12
 	})
-	r.insert("orders", "a", 1)
-	relay := r.start()
 	relay.awaitProblem(relayspec.ReasonBrokerRefused)
-	testenv.WaitFor(t, "more attempts", func() bool { return relay.metric(`publishes_total{outcome="refused"}`) >= 3 })
-	assert.Zero(t, r.count("outbox_parked"))
+	assert.Equal(t, []string{"false"}, r.texts("SELECT is_called::text FROM outbox_parked_seq_seq"), "no row was ever parked")
 
-	r.insert("users", "a", 1)
-	r.awaitMessages("users", 1)
-	assert.Equal(t, []string{"Refused"}, r.texts(parkedReasons))
+	write()
+	r.insert(users, "a", 1)
+	r.awaitMessages(users, 2)
+	assert.Positive(t, r.count("outbox_parked WHERE reason = 'Refused'"))
 	relay.awaitRole(relayspec.RoleActive)
 }
 

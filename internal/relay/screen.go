@@ -24,7 +24,7 @@ func (d *dispatcher) screen(s *shipment, pending []int) attempt {
 	config, now := d.config(), time.Now()
 	d.refusals.begin()
 	// A refused row is parked only to make way for others.
-	makeWay := !now.Before(d.refusals.parkFrom) && (s.inTheWay == nil || s.inTheWay())
+	makeWay := len(pending) > 0 && len(d.refusals.byTopic) > 0 && !now.Before(d.refusals.parkFrom) && (s.inTheWay == nil || s.inTheWay())
 	next := attempt{rows: pending[:0], messages: d.messages[:0]}
 	routes := map[string]*route{}
 	var to *route

@@ -45,7 +45,7 @@ type shipment struct {
 	troubled bool
 	// parked says that the rows come from the parked table.
 	parked bool
-	// inTheWay reports whether other rows wait for these. Nil means that they do.
+	// inTheWay reports whether rows that could be sent wait for these. Nil means that they do.
 	inTheWay func() bool
 }
 

@@ -44,11 +44,10 @@ func (w *walSource) sendSnapshotLater(ctx context.Context) error {
 	if err := w.beginSnapshot(ctx, ""); err != nil {
 		return err
 	}
-	if err := w.listInserts(ctx); err != nil {
-		return fmt.Errorf("list the inserts in replication slot %s: %w", w.slot, err)
+	old, err := w.oldRowsSQL(ctx)
+	if err != nil {
+		return err
 	}
-	old := fmt.Sprintf("(%s OR NOT EXISTS (SELECT FROM %s new WHERE new.id = %s))",
-		visibleSQL("t.xmin::text::bigint", literal(w.state.AnchorSnapshot)+"::pg_snapshot"), insertsTable, idHashSQL(w.Table.idSQL()))
 	if err := w.sendTable(ctx, old); err != nil {
 		return err
 	}
@@ -56,6 +55,23 @@ func (w *walSource) sendSnapshotLater(ctx context.Context) error {
 		return err
 	}
 	return w.sendTable(ctx, "NOT "+old)
+}
+
+// oldRowsSQL is the condition that row t was inserted before the anchor.
+func (w *walSource) oldRowsSQL(ctx context.Context) (string, error) {
+	untouched := visibleSQL("t.xmin::text::bigint", literal(w.state.AnchorSnapshot)+"::pg_snapshot")
+	var mayList bool
+	if err := w.DB.QueryRow(ctx, `SELECT has_database_privilege(current_database(), 'TEMPORARY')`).Scan(&mayList); err != nil {
+		return "", err
+	}
+	if !mayList {
+		w.Log.Warn("the relay's role lacks TEMPORARY on the database, so old rows that were updated since the slot was made are sent after newer ones")
+		return untouched, nil
+	}
+	if err := w.listInserts(ctx); err != nil {
+		return "", fmt.Errorf("list the inserts in replication slot %s: %w", w.slot, err)
+	}
+	return fmt.Sprintf("(%s OR NOT EXISTS (SELECT FROM %s new WHERE new.id = %s))", untouched, insertsTable, idHashSQL(w.Table.idSQL())), nil
 }
 
 // insertsTable lasts as long as the snapshot's connection. It is on the server so that the relay's memory stays flat.
