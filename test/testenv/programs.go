@@ -57,10 +57,3 @@ func Java(t testing.TB) string {
 	t.Helper()
 	return must(tools.Java(t.Context()))(t)
 }
-
-// Classpath returns a folder with the jars of Maven artifacts, given as group:artifact:version,
-// and of their dependencies.
-func Classpath(t testing.TB, coordinates ...string) string {
-	t.Helper()
-	return must(tools.Maven(coordinates...).Install(t.Context()))(t)
-}
