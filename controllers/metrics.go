@@ -1,10 +1,13 @@
 package controllers
 
 import (
+	"context"
 	"maps"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/waybill-operator/waybill/api/v1alpha1"
 )
@@ -28,6 +31,7 @@ var (
 	metricIncidents   = policyMetric("incidents", "Incidents that are not yet acknowledged.")
 	metricUp          = connectionMetric("up", "1 if the broker answered and accepted the credentials.")
 	metricAlarms      = connectionMetric("alarms", "Alarms that the broker has raised.")
+	metricRelayReady  = prometheus.NewDesc("waybill_outboxrelay_ready", "1 if the OutboxRelay is Ready. A suspended one has no series.", []string{"namespace", "relay"}, nil)
 )
 
 // auditMetrics reports the last audit at each scrape, so a deleted resource leaves no series behind,
@@ -38,6 +42,7 @@ type auditMetrics struct{ auditor *auditor }
 func (auditMetrics) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		metricReady, metricBoundary, metricLastAudit, metricDepth, metricLag, metricDeadLetters, metricOldestDead, metricIncidents, metricUp, metricAlarms,
+		metricRelayReady,
 	} {
 		out <- desc
 	}
@@ -49,14 +54,33 @@ func (m auditMetrics) Collect(out chan<- prometheus.Metric) {
 		collectPolicy(out, e)
 	}
 	m.auditor.mu.Lock()
-	lanes := maps.Clone(m.auditor.lanes)
+	lanes, leading := maps.Clone(m.auditor.lanes), m.auditor.launch != nil
 	m.auditor.mu.Unlock()
+	if leading {
+		m.collectRelays(out)
+	}
 	for key, l := range lanes {
 		if h := l.health.Load(); h != nil {
 			out <- prometheus.MustNewConstMetric(metricUp, prometheus.GaugeValue, oneIf(h.down == nil), key.Namespace, key.Name)
 			if h.down == nil {
 				out <- prometheus.MustNewConstMetric(metricAlarms, prometheus.GaugeValue, float64(len(h.cluster.Alarms)), key.Namespace, key.Name)
 			}
+		}
+	}
+}
+
+// collectRelays speaks for a relay that has no pod to speak for itself.
+func (m auditMetrics) collectRelays(out chan<- prometheus.Metric) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	var relays v1alpha1.OutboxRelayList
+	if m.auditor.client.List(ctx, &relays, client.UnsafeDisableDeepCopy) != nil {
+		return // the cache is not filled yet
+	}
+	for i := range relays.Items {
+		if relay := &relays.Items[i]; !relay.Spec.Suspend {
+			ready := oneIf(meta.IsStatusConditionTrue(relay.Status.Conditions, v1alpha1.ConditionReady))
+			out <- prometheus.MustNewConstMetric(metricRelayReady, prometheus.GaugeValue, ready, relay.Namespace, relay.Name)
 		}
 	}
 }

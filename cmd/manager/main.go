@@ -59,7 +59,7 @@ func run() error {
 
 	if os.Getenv("GOGC") == "" {
 		// A bulk reading makes much short-lived garbage, and the default would double the heap for it.
-		debug.SetGCPercent(40)
+		debug.SetGCPercent(30)
 	}
 	log := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
 	ctrl.SetLogger(log)
