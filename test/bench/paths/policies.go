@@ -69,7 +69,13 @@ func amongPolicies(m *meter, n int) {
 	})
 	remove := func(name, topic string, policies ...string) {
 		m.measure(name, len(policies), c.manager, func() func() {
-			c.env.Kubectl(m, append([]string{"delete", "dpol", "--wait=false"}, policies...)...)
+			// Given names and not a file, kubectl keeps itself to five a second.
+			var file strings.Builder
+			for _, policy := range policies {
+				file.WriteString(manifest("DeliveryPolicy", policy, ""))
+			}
+			_, err := c.env.TryKubectl(file.String(), "delete", "--wait=false", "-f", "-")
+			m.check(err)
 			for _, policy := range policies {
 				m.await(policy+" to go", func() bool { return !c.exists(policy, &v1alpha1.DeliveryPolicy{}) })
 			}
