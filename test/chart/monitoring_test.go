@@ -35,6 +35,7 @@ var alertCases = map[string]struct{ lasting, passing series }{
 	"WaybillDeliveryUnacknowledged": one("waybill_consumer_oldest_in_flight_seconds", "0+60x60", "755x60"),
 	"WaybillRedeliveriesHigh":       shareOfAttempts("waybill_consumer_redeliveries_total"),
 	"WaybillRollbacksHigh":          shareOfAttempts("waybill_consumer_rollbacks_total"),
+	"WaybillRelayNotReady":          one("waybill_outboxrelay_ready", "0x60", "1x55 0x5"),
 	"WaybillRelayNotSending": {
 		series{`waybill_relay_active{pod="a"}`: "0x60"},
 		series{`waybill_relay_active{pod="a"}`: "0x60", `waybill_relay_active{pod="b"}`: "1x60"},

@@ -95,6 +95,14 @@ groups:
     annotations:
       summary: "{{ $labels.policy }}: over a tenth of attempts roll back."
       runbook_url: consumer.md
+  # The manager reports this, so it also fires for a relay that has no pod to report the rest.
+  - alert: WaybillRelayNotReady
+    expr: max by (namespace, relay) (waybill_outboxrelay_ready) == 0
+    for: 10m
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.relay }}: the relay has not been Ready for ten minutes."
+      runbook_url: relay.md
   - alert: WaybillRelayNotSending
     expr: max by (namespace, relay) (waybill_relay_active) == 0
     for: 10m
