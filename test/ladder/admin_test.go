@@ -65,8 +65,11 @@ func TestAnAuditCostsTheSameRequestsForAnyNumberOfPolicies(t *testing.T) {
 		require.NoError(t, job.Err)
 	}
 
+	// The first sight of new queues is cheaper than an audit.
+	_, err := f.admin.Read(t.Context(), policies)
+	require.NoError(t, err)
 	requests()
-	_, err := f.admin.Read(t.Context(), policies[:1])
+	_, err = f.admin.Read(t.Context(), policies[:1])
 	require.NoError(t, err)
 	forOne := requests()
 	live, err := f.admin.Read(t.Context(), policies)
