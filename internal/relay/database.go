@@ -100,8 +100,8 @@ func openPool(ctx context.Context, connConfig func() (*pgx.ConnConfig, error)) (
 	if err != nil {
 		return nil, err
 	}
-	// One each for the lease, reading, settling, parking, facts and clean-up.
-	config.MaxConns, config.MaxConnIdleTime = 6, time.Minute
+	// Two for reading, and one each for the lease, settling, parking, facts and clean-up.
+	config.MaxConns, config.MaxConnIdleTime = 7, time.Minute
 	config.BeforeConnect = func(_ context.Context, next *pgx.ConnConfig) error {
 		fresh, err := connConfig()
 		if err != nil {

@@ -1,11 +1,8 @@
 package relay
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -33,7 +30,9 @@ type poller struct {
 	spare   spareBuffers
 
 	// limit is the number of rows that are expected to fill a batch.
-	limit              int
+	limit int
+	// middle is the number at which the next batch is expected to be half read, if rows were left.
+	middle             *int64
 	lastRows, nextRead time.Time
 
 	mu  sync.Mutex
@@ -106,69 +105,6 @@ func (p *poller) Read(ctx context.Context) (Batch, error) {
 			return Batch{Rows: rows, Receipt: p.handOut(rows), Recycle: func() { p.spare.recycle(buffer) }}, nil
 		}
 	}
-}
-
-// fetch reads one batch under one snapshot, and says whether it was cut short.
-func (p *poller) fetch(ctx context.Context, from int64, buffer *rowBuffer) (rows []Row, more bool, err error) {
-	rows, kept := buffer.rows[:0], slab{buffer.bytes}
-	los, his := p.gaps(from)
-	values := make([][]byte, len(p.Table.Columns))
-	var keptBytes, seenBytes, seen int
-	_, err = p.run(ctx, query{sql: p.readSQL, args: []any{los, his, int64(p.limit)}, formats: p.formats, each: func(raw [][]byte) error {
-		seen++
-		for _, value := range raw {
-			seenBytes += len(value)
-		}
-		// When rows suddenly grow, the surplus is dropped and read again later.
-		if keptBytes >= batchBytes*3/2 {
-			if seenBytes > 8*batchBytes {
-				return errEnough
-			}
-			return nil
-		}
-		keptBytes = seenBytes
-		for i := range values {
-			values[i] = kept.copy(raw[i+2])
-		}
-		row := p.Table.Row(int8Of(raw[0]), values)
-		row.unread = row.Payload == nil && boolOf(raw[1])
-		rows = append(rows, row)
-		return nil
-	}})
-	if err != nil && !errors.Is(err, errEnough) {
-		return nil, false, err
-	}
-	// SQL promises no order across the join, though its only plan keeps it.
-	if !slices.IsSortedFunc(rows, func(a, b Row) int { return cmp.Compare(a.Position, b.Position) }) {
-		return nil, false, errors.New("the database returned rows out of order")
-	}
-	buffer.rows = rows
-	more = seen == p.limit || seen > len(rows)
-	if seen > 0 {
-		p.limit = max(1, min(batchBytes*seen/seenBytes, 4*p.limit, batchRows))
-	}
-	return rows, more, nil
-}
-
-// gaps returns the spans from the given number upward that hold no row which is out.
-func (p *poller) gaps(from int64) (los, his []int64) {
-	var runs []span
-	p.mu.Lock()
-	for _, receipt := range p.out {
-		runs = append(runs, receipt.runs...)
-	}
-	p.mu.Unlock()
-	slices.SortFunc(runs, func(a, b span) int { return cmp.Compare(a.lo, b.lo) })
-	for _, run := range runs {
-		if run.lo > from {
-			los, his = append(los, from), append(his, run.lo-1)
-		}
-		if run.hi == math.MaxInt64 {
-			return los, his
-		}
-		from = max(from, run.hi+1)
-	}
-	return append(los, from), append(his, math.MaxInt64)
 }
 
 func (p *poller) handOut(rows []Row) *pollReceipt {

@@ -31,7 +31,7 @@ type floor struct {
 	users func(context.Context) ([]string, error)
 
 	// level is the floor, final the number up to which no row can yet appear,
-	// and highest the greatest that has been read.
+	// and highest the greatest that has been seen.
 	level, final, highest int64
 	// candidate becomes final once the awaited transactions have ended.
 	candidate int64
@@ -72,10 +72,19 @@ func (f *floor) begin(ctx context.Context, now time.Time) (int64, error) {
 	return math.MinInt64, nil
 }
 
+// see takes note of a number that a committed row has.
+func (f *floor) see(number int64) { f.highest = max(f.highest, number) }
+
+// isFinal reports whether every snapshot from now on has all the rows up to a number.
+func (f *floor) isFinal(number int64) bool { return number <= f.final }
+
 // finish takes note of a read's rows, and of whether it was cut short.
 func (f *floor) finish(rows []Row, more bool, now time.Time) {
 	if !f.bottomBegan.IsZero() {
 		f.nextBottom, f.bottomBegan = now.Add(min(bottomReadRest*now.Sub(f.bottomBegan), maxBottomRest)), time.Time{}
+	}
+	if more && len(rows) == 0 {
+		return
 	}
 	covered := f.final
 	if len(rows) > 0 {
@@ -85,7 +94,7 @@ func (f *floor) finish(rows []Row, more bool, now time.Time) {
 			*f = *newFloor(f.users)
 			return
 		}
-		f.highest = max(f.highest, last)
+		f.see(last)
 		if more {
 			covered = min(covered, last-1)
 		}

@@ -150,7 +150,7 @@ func TestTriggerThatKeepsSentRowsIsReportedAndTheyAreNotSentAgain(t *testing.T) 
 }
 
 // The model has transactions that draw numbers and commit in any order, and a
-// reader whose batches are cut short at any point.
+// reader whose batches are cut short at any point, and which may look at the last row.
 func TestFloorNeverRisesPastARowThatIsYetToBeRead(t *testing.T) {
 	t.Parallel()
 	var raised atomic.Bool
@@ -187,12 +187,15 @@ func TestFloorNeverRisesPastARowThatIsYetToBeRead(t *testing.T) {
 					require.LessOrEqual(t, from, visible[0])
 				}
 				raised.CompareAndSwap(false, from > 0)
-				limit := 1 + draw(t, 3)
+				limit := draw(t, 4)
 				rows := make([]Row, min(limit, len(visible)))
 				for i := range rows {
 					rows[i].Position, visible = visible[0], visible[1:]
 				}
 				f.finish(rows, len(rows) == limit, now.Add(time.Second))
+				if len(visible) > 0 && draw(t, 2) == 0 {
+					f.see(visible[len(visible)-1])
+				}
 			}
 		}
 	})
