@@ -42,13 +42,13 @@ func (a *auditor) saveStatus(ctx context.Context, t *task, status v1alpha1.Deliv
 		m.shareSaved()
 		return nil
 	}
-	previous, version := m.saved, m.savedVersion
+	previous, metadata, version := m.saved, t.resource.ObjectMeta, m.savedVersion
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		written, err := a.statuses.put(ctx, t.resource, version, &status)
+		written, err := a.statuses.put(ctx, metadata, version, &status)
 		if apierrors.IsConflict(err) {
 			// Someone edited the resource. This status names the generation that it describes, so it still holds.
 			stored, readErr := a.storedPolicy(ctx, t.resource)
-			written, err = stored.ResourceVersion, cmp.Or(readErr, err)
+			metadata, written, err = stored.ObjectMeta, stored.ResourceVersion, cmp.Or(readErr, err)
 		}
 		version = written
 		return err

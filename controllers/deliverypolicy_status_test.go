@@ -5,9 +5,11 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"pgregory.net/rapid"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/waybill-operator/waybill/api/v1alpha1"
 )
@@ -37,4 +39,21 @@ func TestAStatusWriteTakesNoFieldFromAnotherManager(t *testing.T) {
 	assert.Equal(t, "t", stored.Spec.Kafka.Topic)
 	assert.Contains(t, fields[false], `"f:topic"`)
 	assert.JSONEq(t, `{"f:status": {}}`, fields[true])
+}
+
+func TestALabelOrAnnotationThatLeavesAnAppliedManifestLeavesThePolicy(t *testing.T) {
+	t.Parallel()
+	h := newHarness(t)
+	apply := func(marks map[string]string) {
+		resource := h.rawResource(v1alpha1.KindDeliveryPolicy, "p", "connectionRef: {name: kafka}, kafka: {topic: t}")
+		resource.SetLabels(marks)
+		resource.SetAnnotations(marks)
+		require.NoError(t, h.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(resource), client.FieldOwner("gitops")))
+	}
+	apply(map[string]string{"team": "shop"})
+	h.WaitReason("p", v1alpha1.ConditionAccepted, v1alpha1.ReasonConnectionNotFound)
+	apply(nil)
+	stored := h.Policy("p")
+	assert.Empty(t, stored.Labels)
+	assert.Empty(t, stored.Annotations)
 }

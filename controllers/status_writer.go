@@ -25,14 +25,17 @@ func newStatusWriter(mgr ctrl.Manager) (statusWriter, error) {
 }
 
 // put replaces the status of a policy that is still at the given version, and returns its new version.
-func (w statusWriter) put(ctx context.Context, resource *v1alpha1.DeliveryPolicy, version string, status *v1alpha1.DeliveryPolicyStatus) (string, error) {
+// It sends all the metadata: an API server can strike a label or annotation that is left out from the
+// fields of whoever applied it, who could then never remove it.
+func (w statusWriter) put(ctx context.Context, resource metav1.ObjectMeta, version string, status *v1alpha1.DeliveryPolicyStatus) (string, error) {
+	resource.ResourceVersion, resource.ManagedFields = version, nil
 	body, err := json.Marshal(struct {
 		metav1.TypeMeta
 		Metadata metav1.ObjectMeta              `json:"metadata"`
 		Status   *v1alpha1.DeliveryPolicyStatus `json:"status"`
 	}{
 		metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: v1alpha1.KindDeliveryPolicy},
-		metav1.ObjectMeta{Namespace: resource.Namespace, Name: resource.Name, UID: resource.UID, ResourceVersion: version},
+		resource,
 		status,
 	})
 	if err != nil {
