@@ -3,6 +3,7 @@ package controllers
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -211,9 +212,13 @@ func (l *lane) withBroker(f func(broker)) *topology.Problem {
 		return &topology.Problem{Reason: h.down.Reason, Message: "BrokerConnection " + l.connection.String() + " is not ready: " + h.down.Message}
 	}
 	if h == nil || !l.broker.Use(f) {
-		return &topology.Problem{Reason: v1alpha1.ReasonProgressing, Message: "connecting to the broker"}
+		return connecting()
 	}
 	return nil
+}
+
+func connecting() *topology.Problem {
+	return &topology.Problem{Reason: v1alpha1.ReasonProgressing, Message: "connecting to the broker"}
 }
 
 // timedReading is a reading, and when it began.
@@ -232,7 +237,16 @@ func (l *lane) read(ctx context.Context, tasks []*task) (seen timedReading, unre
 	ctx, cancel := context.WithTimeout(ctx, l.options.BrokerTimeout)
 	defer cancel()
 	var err error
-	if down := l.withBroker(func(b broker) { seen.reading, err = b.Read(ctx, policies) }); down != nil {
+	down := l.withBroker(func(b broker) {
+		// A pass can begin before the broker's first answer, when its names were held against no one's.
+		id := l.health.Load().cluster.ID
+		if slices.ContainsFunc(tasks, func(t *task) bool { return t.policy != nil && t.scope.ClusterID != id }) {
+			err = connecting()
+			return
+		}
+		seen.reading, err = b.Read(ctx, policies)
+	})
+	if down != nil {
 		return seen, down
 	}
 	return seen, asProblem(err, v1alpha1.ReasonBrokerError)

@@ -30,9 +30,13 @@ func (*oneConnection) Get(_ context.Context, key client.ObjectKey, into client.O
 	return nil
 }
 
-func (c *oneConnection) List(_ context.Context, into client.ObjectList, _ ...client.ListOption) error {
-	if list, ok := into.(*v1alpha1.DeliveryPolicyList); ok {
+func (c *oneConnection) List(ctx context.Context, into client.ObjectList, _ ...client.ListOption) error {
+	switch list := into.(type) {
+	case *v1alpha1.DeliveryPolicyList:
 		list.Items, c.lists = c.policies, c.lists+1
+	case *v1alpha1.BrokerConnectionList:
+		list.Items = make([]v1alpha1.BrokerConnection, 1)
+		return c.Get(ctx, client.ObjectKey{Namespace: "shop", Name: "kafka"}, &list.Items[0])
 	}
 	return nil
 }
