@@ -49,11 +49,7 @@ func (r *OutboxRelayReconciler) Reconcile(ctx context.Context, resource *v1alpha
 	}
 
 	var o policy.RelayOutcome
-	routes, settling, err := r.routesOf(ctx, resource)
-	if err != nil {
-		return ctrl.Result{}, err
-	}
-	deployment, err := r.program(ctx, resource, routes, &o)
+	deployment, settling, err := r.program(ctx, resource, &o)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
@@ -76,7 +72,8 @@ func (r *OutboxRelayReconciler) Reconcile(ctx context.Context, resource *v1alpha
 }
 
 // program writes the children. What a person must mend goes into the outcome; an error is transient.
-func (r *OutboxRelayReconciler) program(ctx context.Context, resource *v1alpha1.OutboxRelay, routes relayspec.Routes, o *policy.RelayOutcome) (*appsv1.Deployment, error) {
+// settling is as for routesOf.
+func (r *OutboxRelayReconciler) program(ctx context.Context, resource *v1alpha1.OutboxRelay, o *policy.RelayOutcome) (deployment *appsv1.Deployment, settling bool, err error) {
 	access, err := observe.Access(ctx, r.client, resource.Namespace, resource.Spec.ConnectionRef)
 	var config relayspec.Config
 	if err == nil {
@@ -84,26 +81,30 @@ func (r *OutboxRelayReconciler) program(ctx context.Context, resource *v1alpha1.
 	}
 	if refusal, refused := errors.AsType[*topology.Problem](err); refused {
 		if o.Refusal = refusal; refusal.Reason == v1alpha1.ReasonConnectionNotFound {
-			return nil, nil // a connection that is being replaced need not stop the rows
+			return nil, false, nil // a connection that is being replaced need not stop the rows
 		}
-		return nil, r.removeWorkload(ctx, resource, child.ComponentRelay)
+		return nil, false, r.removeWorkload(ctx, resource, child.ComponentRelay)
 	}
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 
+	// This may use the connection's rights, so it comes after the grant is checked.
+	routes, settling, err := r.routesOf(ctx, resource)
+	if err != nil {
+		return nil, false, err
+	}
 	input, err := r.relayInput(ctx, resource, access)
 	var workload *child.Workload
 	if err == nil {
 		input.Routes = routes
 		workload, o.Revision, err = child.Relay(resource, config, input)
 	}
-	var deployment *appsv1.Deployment
 	if err == nil {
 		deployment, err = r.syncWorkload(ctx, resource, workload)
 	}
 	o.Failure = asProblem(err, v1alpha1.ReasonChildFailed)
-	return deployment, nil
+	return deployment, settling, nil
 }
 
 func (r *OutboxRelayReconciler) relayInput(ctx context.Context, resource *v1alpha1.OutboxRelay, access policy.Access) (in child.RelayInput, err error) {

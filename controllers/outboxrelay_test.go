@@ -11,7 +11,10 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/events"
 
 	"github.com/waybill-operator/waybill/api/v1alpha1"
 	"github.com/waybill-operator/waybill/internal/child"
@@ -263,4 +266,22 @@ func TestATenantsPodsGetNoneOfTheConnectionsCredentials(t *testing.T) {
 	owner.EditConnection("kafka", func(spec *v1alpha1.BrokerConnectionSpec) { spec.Sharing = nil })
 	tenant.WaitRelayReason("orders", v1alpha1.ReasonNotShared)
 	assert.False(t, tenant.Exists("orders-relay", &deployment))
+}
+
+func TestTheBrokerIsNotAskedForARelayThatItsConnectionRefuses(t *testing.T) {
+	t.Parallel()
+	owner := newStoppedHarness(t)
+	owner.ConnectRabbitMQ(testenv.RabbitMQ(t))
+	h := owner.AddNamespace(nil)
+	h.CreateRelay("orders", "table: outbox", "connectionRef: {name: rabbitmq, namespace: "+owner.Namespace+"}, rabbitmq: {exchange: orders}")
+	var relay v1alpha1.OutboxRelay
+	require.True(t, h.Exists("orders", &relay))
+	// As it stands when its grant has just been taken away.
+	relay.CreationTimestamp, relay.Status.Outbox.Parked = metav1.Time{}, "3"
+
+	a := &auditor{client: h, live: h, recorder: &events.FakeRecorder{}, registry: newRegistry(h), lanes: map[types.NamespacedName]*lane{}}
+	_, err := (&OutboxRelayReconciler{a}).Reconcile(t.Context(), &relay)
+	require.NoError(t, err)
+	assert.True(t, meta.IsStatusConditionFalse(relay.Status.Conditions, v1alpha1.ConditionAccepted))
+	assert.Zero(t, len(a.lanes), "a lane is the only way to the broker")
 }
