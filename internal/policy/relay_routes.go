@@ -18,7 +18,7 @@ const (
 	appliedTogether = time.Minute
 	// ApplyTime is how long the rest of an apply is given to arrive. Creation times are cut to whole seconds.
 	ApplyTime = 3 * time.Second
-	// maxBindings keeps a relay's config small. An exchange with more is taken to bind every key.
+	// maxBindings keeps a relay's config within a ConfigMap. An exchange with more is taken to bind every key.
 	maxBindings = 2000
 )
 
@@ -81,7 +81,11 @@ func BoundKeys(relay *v1alpha1.OutboxRelay, policies []*v1alpha1.DeliveryPolicy,
 	slices.Sort(keys)
 	slices.Sort(unsettled)
 	unsettled = slices.Compact(unsettled)
-	return slices.DeleteFunc(slices.Compact(keys), func(key string) bool { return overlaps(key, unsettled) }), settling
+	keys = slices.DeleteFunc(slices.Compact(keys), func(key string) bool { return overlaps(key, unsettled) })
+	if len(keys) > maxBindings && len(unsettled) == 0 {
+		return []string{"#"}, false
+	}
+	return keys[:min(len(keys), maxBindings)], settling
 }
 
 // binds reports whether a policy makes a place for a relay's rows.

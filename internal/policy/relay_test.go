@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -84,6 +85,25 @@ func TestKeysCountAsBoundOnlyOnceTheirPoliciesHaveSettled(t *testing.T) {
 		assert.Equal(t, c.bound, bound, name)
 		assert.Equal(t, c.settling, settling, name)
 	}
+}
+
+func TestBoundKeysFitAConfigMapHoweverManyPoliciesBind(t *testing.T) {
+	relay := &v1alpha1.OutboxRelay{Spec: v1alpha1.OutboxRelaySpec{RabbitMQ: &v1alpha1.RelayRabbitMQ{Exchange: "x"}}}
+	policies := make([]*v1alpha1.DeliveryPolicy, 2*maxBindings)
+	for i := range policies {
+		policies[i] = &v1alpha1.DeliveryPolicy{
+			ObjectMeta: metav1.ObjectMeta{Generation: 1},
+			Spec:       v1alpha1.DeliveryPolicySpec{RabbitMQ: &v1alpha1.RabbitMQSubscription{Exchange: "x", RoutingKeys: []string{fmt.Sprint("key.", i)}}},
+			Status:     v1alpha1.DeliveryPolicyStatus{AppliedGeneration: 1},
+		}
+	}
+	bound, _ := BoundKeys(relay, policies, nil, relayEpoch)
+	assert.Equal(t, []string{"#"}, bound[:min(len(bound), 2)])
+
+	policies[0].Generation++
+	bound, _ = BoundKeys(relay, policies, nil, relayEpoch)
+	assert.Equal(t, maxBindings, len(bound))
+	assert.False(t, (&relayspec.Routes{Bound: bound}).Binds("key.0"), "an edit that is not yet applied still holds its rows")
 }
 
 func TestBindingKeysOverlapJustWhenSomeRoutingKeyMatchesBoth(t *testing.T) {
