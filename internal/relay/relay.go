@@ -36,6 +36,9 @@ type timing struct {
 	// refusalPatience is how long a destination that refuses may hold up the
 	// others, and maxRest the longest pause between attempts at it.
 	refusalPatience, maxRest time.Duration
+	// catchUpPatience is how long a round of a catch-up waits for the broker. Its queries hold back
+	// vacuum in the whole database, and keep their files, so they must not last as long as an outage.
+	catchUpPatience time.Duration
 	// grace is how long a stop waits for the batch that is at the broker.
 	grace time.Duration
 	// observe is how often the facts are read.
@@ -47,7 +50,7 @@ type timing struct {
 var defaultTiming = timing{
 	lease: 6 * time.Second, watch: 250 * time.Millisecond, publish: 15 * time.Second, maxBackoff: 3 * time.Second,
 	grace: 5 * time.Second, observe: 3 * time.Second, vacuumPatience: time.Minute,
-	refusalPatience: 3 * time.Second, maxRest: 30 * time.Second,
+	refusalPatience: 3 * time.Second, maxRest: 30 * time.Second, catchUpPatience: 20 * time.Second,
 }
 
 // Relay is one replica.

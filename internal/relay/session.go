@@ -83,7 +83,7 @@ func (r *Relay) runSession(ctx context.Context, config relayspec.Config, holder 
 		r.state.assume(relayspec.RoleSuspended, 0, "")
 		defer r.forgiveSoon()()
 		group, ctx := errgroup.WithContext(ctx)
-		group.Go(func() error { return r.observe(ctx, s, modeFor(config)) })
+		group.Go(func() error { return r.observe(ctx, s, r.modeFor(config)) })
 		group.Go(func() error { return r.runTasks(ctx, s) })
 		return group.Wait()
 	case !claim.free:
@@ -116,7 +116,7 @@ func (r *Relay) lead(stopping context.Context, s *Session, lease *lease) error {
 	})()
 	r.state.assume(relayspec.RoleActive, s.Epoch, "")
 
-	mode := modeFor(s.Config)
+	mode := r.modeFor(s.Config)
 	group, working := errgroup.WithContext(ctx)
 	group.Go(func() error { return lease.keep(working) })
 	group.Go(func() error { return r.observe(working, s, mode) })

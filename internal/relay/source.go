@@ -76,9 +76,9 @@ type mode interface {
 	observe(ctx context.Context, s *Session, facts *relayspec.Facts) error
 }
 
-func modeFor(config relayspec.Config) mode {
+func (r *Relay) modeFor(config relayspec.Config) mode {
 	if config.Postgres.Mode == relayspec.ModeWAL {
-		return &walMode{}
+		return &walMode{catchUpPatience: r.timing.catchUpPatience}
 	}
 	return &pollMode{}
 }

@@ -15,6 +15,7 @@ import (
 
 // walMode reads the table's inserts from a logical replication slot, in commit order.
 type walMode struct {
+	catchUpPatience time.Duration
 	// feed is that of the source that is open, for observe.
 	feed atomic.Pointer[walFeed]
 }
@@ -30,7 +31,7 @@ func (m *walMode) open(ctx context.Context, s *Session) (Source, error) {
 	if err := s.checkUnchanged(ctx); err != nil {
 		return nil, errors.Join(err, errWALChanged)
 	}
-	w := &walSource{Session: s, server: server, slot: server.slotName(s), application: server.derivedName(s.Table)}
+	w := &walSource{Session: s, server: server, slot: server.slotName(s), application: server.derivedName(s.Table), patience: m.catchUpPatience}
 	if err := endReaders(ctx, s, w.application, w.application+snapshotSuffix); err != nil {
 		return nil, err
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
@@ -25,9 +24,6 @@ const (
 	// A round is the WAL that is read at a time, and so bounds the temporary files.
 	minCatchUpRound = 128 << 20
 	maxCatchUpRound = 2 << 30
-	// catchUpPatience is how long a round waits for the broker. Its queries hold back vacuum in
-	// the whole database, and keep their files, so they must not last as long as an outage.
-	catchUpPatience = 20 * time.Second
 	// aheadSuffix names the temporary copy of the slot that reads a round's second half.
 	aheadSuffix = "_ahead"
 )
@@ -45,16 +41,20 @@ func (f *slotFacts) worthCatchingUp(from pglogrepl.LSN, round int64) bool {
 	return lag >= catchUpLag && walBetween(f.restart, f.confirmed) <= 4*min(lag, round)
 }
 
+// mayCatchUp reports whether SQL may take over from the stream at a position.
+func (w *walSource) mayCatchUp(at pglogrepl.LSN) bool { return !w.streamOnly && at > w.cutShort }
+
 // catchUp reads one round from the feed's safe position towards upTo. It only peeks, so the slot
 // stays where it is until the rows are settled.
 func (w *walSource) catchUp(ctx context.Context, slot *slotFacts, upTo pglogrepl.LSN) error {
-	w.feed.patience = catchUpPatience
+	w.feed.patience = w.patience
 	err := w.readRound(ctx, slot, upTo)
 	w.feed.patience = 0
 	if errors.Is(err, errFeedStalled) {
-		// A transaction that is cut short here is read again from its start.
+		// A transaction that is cut short here is read again from its start. The stream must do
+		// that, since a slow broker would have every round end at the same row.
 		w.Log.Info("the broker takes no rows, so the catch-up is put off")
-		w.decoder.inTransaction = false
+		w.decoder.inTransaction, w.cutShort = false, w.decoder.begin.CommitLSN
 		return nil
 	}
 	return err

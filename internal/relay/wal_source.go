@@ -43,6 +43,9 @@ type walSource struct {
 	snapshot *pgconn.PgConn
 	// streamOnly is set once the server has refused a catch-up through SQL, and noSpareSlot a copy of the slot.
 	streamOnly, noSpareSlot bool
+	// patience is how long a catch-up waits for the broker, and cutShort the commit of the transaction in which one last gave up.
+	patience time.Duration
+	cutShort pglogrepl.LSN
 	// farBehind asks the stream to make way for a catch-up.
 	farBehind atomic.Bool
 
@@ -183,7 +186,7 @@ func (w *walSource) follow(ctx context.Context, until pglogrepl.LSN) error {
 		if slot == nil {
 			return errWALChanged
 		}
-		if !w.streamOnly && slot.worthCatchingUp(w.feed.safePosition(), w.server.catchUpRound()) {
+		if at := w.feed.safePosition(); w.mayCatchUp(at) && slot.worthCatchingUp(at, w.server.catchUpRound()) {
 			err = w.catchUp(ctx, slot, min(slot.end, until))
 		} else {
 			err = w.readStream(ctx, until)

@@ -91,7 +91,7 @@ func (w *walSource) readStream(ctx context.Context, until pglogrepl.LSN) error {
 		_ = stream.conn.Conn().SetReadDeadline(time.Now())
 	})
 
-	for w.decoder.inTransaction || reached < until && (w.streamOnly || !w.farBehind.Load()) {
+	for w.decoder.inTransaction || reached < until && (!w.mayCatchUp(reached) || !w.farBehind.Load()) {
 		if reached, err = w.receive(ctx, reached); err != nil {
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
