@@ -158,3 +158,32 @@ func TestATransactionWaitsForItsOutputTopic(t *testing.T) {
 	k.awaitSettled()
 	assert.Empty(t, k.deadLetters())
 }
+
+func TestATransactionLeavesNoOffsetOfADeletedTopicToItsSuccessor(t *testing.T) {
+	t.Parallel()
+	k := newKafka(t, 1, kafkaTransaction)
+	output := k.space.CreateTopic(t, "output", 1, nil)
+	var seen sightings
+	var log logBuffer
+	deleted := newGate(t)
+	k.transform(copyTo(output, seen.before(func(_ context.Context, m *consumer.Message) error {
+		if m.ID == "in hand" {
+			<-deleted.opened
+		}
+		return nil
+	})), log.capture)
+	k.publish(message("settled", "k"))
+	k.requireOutputs(output, "settled")
+	k.publish(message("in hand", "k"))
+	seen.await(t, "in hand", 1)
+	k.deleteTopic(k.topic)
+	testenv.WaitFor(t, "the group to forget the topic", func() bool { return len(k.committed()[k.topic]) == 0 })
+	deleted.open()
+	log.await(t, k.topic+" partition 0: UNKNOWN_TOPIC")
+
+	k.createTopics(k.topic)
+	k.client = k.space.Client(t) // the old one would refuse the new topic
+	fresh := numbered("new", 3)
+	k.publish(fresh...)
+	k.requireOutputs(output, append(idsOf(fresh), "settled")...)
+}
