@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -103,6 +104,11 @@ func (r *reading) readDefaults(ctx context.Context) {
 					weaken(topics, id, key, theirs, err)
 				}
 			}
+		}
+	}
+	for id := range r.silent {
+		for key, topics := range r.inherited {
+			weaken(topics, id, key, topology.TopicConfig{}, fmt.Errorf("broker %d does not answer, and the topic has settings from its defaults", id))
 		}
 	}
 }
