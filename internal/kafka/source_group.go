@@ -49,6 +49,8 @@ type groupSession struct {
 
 	mu         sync.Mutex
 	partitions map[assignment]*claimedPartition
+	// topicIDs has the id under which each topic was fetched.
+	topicIDs map[string][16]byte
 	// committed is closed, and replaced, after each commit.
 	committed chan struct{}
 	staged    []*stagedWrite
@@ -61,6 +63,7 @@ func newGroupSession(s *Source, sink source.Sink) *groupSession {
 		committing: make(chan struct{}, 1),
 		kick:       make(chan struct{}, 1),
 		partitions: map[assignment]*claimedPartition{},
+		topicIDs:   map[string][16]byte{},
 		committed:  make(chan struct{}),
 	}
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/waybill-operator/waybill/internal/source"
 )
@@ -27,6 +26,7 @@ func (g *groupSession) pollLoop(ctx context.Context) {
 		offers, nextDue := g.admitDue(limit)
 		if len(offers) == 0 {
 			fetches := g.poll(ctx, limit, nextDue)
+			g.noteTopicIDs(fetches)
 			offers = g.admitFetched(fetches)
 			g.client.AllowRebalance()
 			g.fetches.polled(g.client, g.sourcePartitions())
@@ -63,19 +63,9 @@ func (g *groupSession) heed(ctx context.Context, fetches kgo.Fetches, complain f
 	for topic := range unknown {
 		// A client only ever reads the first topic of a name, so it takes the next session's to read this one.
 		if g.exists(ctx, topic) {
-			g.fail(fmt.Errorf("topic %s was deleted and made again", topic))
+			g.fail(errMadeAgain(topic))
 		}
 	}
-}
-
-// exists asks a broker, and not the client's cache.
-func (g *groupSession) exists(ctx context.Context, topic string) bool {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	request := kmsg.NewPtrMetadataRequest()
-	request.AllowAutoTopicCreation, request.Topics = false, []kmsg.MetadataRequestTopic{{Topic: &topic}}
-	response, err := request.RequestWith(ctx, g.client)
-	return err == nil && len(response.Topics) == 1 && response.Topics[0].ErrorCode == 0
 }
 
 func (g *groupSession) sourcePartitions() (count int) {

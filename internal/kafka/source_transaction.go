@@ -244,16 +244,11 @@ func (g *groupSession) addOffsets(ctx context.Context, member string, generation
 		settles := slices.ContainsFunc(staged, func(s *stagedWrite) bool { return s.partition.topic == topic.Topic })
 		for _, partition := range topic.Partitions {
 			if err := kerr.ErrorForCode(partition.ErrorCode); err != nil && (settles || !g.tierIsGone(topic.Topic, err)) {
-				err = fmt.Errorf("%s partition %d: %w", topic.Topic, partition.Partition, err)
-				if topicIsGone(err) {
-					// The request goes by name, so a later try would have a new topic of that name start at this offset.
-					g.startOver(err)
-				}
-				return err
+				return fmt.Errorf("%s partition %d: %w", topic.Topic, partition.Partition, err)
 			}
 		}
 	}
-	return nil
+	return g.checkSameTopics(ctx, commit.Topics)
 }
 
 // abort ends the transaction and the client. If the broker does not hear of it,

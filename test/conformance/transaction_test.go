@@ -165,10 +165,10 @@ func TestATransactionLeavesNoOffsetOfADeletedTopicToItsSuccessor(t *testing.T) {
 	output := k.space.CreateTopic(t, "output", 1, nil)
 	var seen sightings
 	var log logBuffer
-	deleted := newGate(t)
+	madeAgain := newGate(t)
 	k.transform(copyTo(output, seen.before(func(_ context.Context, m *consumer.Message) error {
 		if m.ID == "in hand" {
-			<-deleted.opened
+			<-madeAgain.opened
 		}
 		return nil
 	})), log.capture)
@@ -178,10 +178,10 @@ func TestATransactionLeavesNoOffsetOfADeletedTopicToItsSuccessor(t *testing.T) {
 	seen.await(t, "in hand", 1)
 	k.deleteTopic(k.topic)
 	testenv.WaitFor(t, "the group to forget the topic", func() bool { return len(k.committed()[k.topic]) == 0 })
-	deleted.open()
-	log.await(t, k.topic+" partition 0: UNKNOWN_TOPIC")
-
 	k.createTopics(k.topic)
+	madeAgain.open()
+	log.await(t, "was deleted and made again")
+
 	k.client = k.space.Client(t) // the old one would refuse the new topic
 	fresh := numbered("new", 3)
 	k.publish(fresh...)
