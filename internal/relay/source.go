@@ -14,7 +14,7 @@ const (
 	// batchRows and batchBytes end a batch. The engine holds two at a time, and
 	// their size sets its memory: larger ones are no faster, and much smaller ones are slower.
 	batchRows  = 2048
-	batchBytes = 2 << 20
+	batchBytes = 1536 << 10
 	// maxPayload is the largest payload that is sent: RabbitMQ's default limit.
 	maxPayload = 16 << 20
 	// maxHeaderBytes and maxHeaders bound a row's headers, the first as JSON text.

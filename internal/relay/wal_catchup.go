@@ -24,7 +24,7 @@ const (
 	// A round is the WAL that is read at a time, and so bounds the temporary files.
 	minCatchUpRound = 128 << 20
 	maxCatchUpRound = 2 << 30
-	// aheadSuffix names the temporary copy of the slot that reads a round's second half.
+	// aheadSuffix names the temporary copy of the slot that reads a round's second piece.
 	aheadSuffix = "_ahead"
 )
 
@@ -70,7 +70,8 @@ func (w *walSource) readRound(ctx context.Context, slot *slotFacts, upTo pglogre
 	from := w.feed.safePosition()
 	upTo = min(upTo, from+pglogrepl.LSN(w.server.catchUpRound()))
 	w.Log.Info("catching up through SQL", "from", from.String(), "to", upTo.String())
-	first := &walPiece{slot: w.slot, to: from + (upTo-from+1)/2}
+	// The first piece is the smaller, so that it is sent while the second is still decoded.
+	first := &walPiece{slot: w.slot, to: upTo - (upTo-from)*3/5}
 	defer first.close()
 	if err := w.position(ctx, first, from); err != nil {
 		return err

@@ -10,7 +10,7 @@ import (
 )
 
 // feedBytes ends a batch. The feed fills one while the engine holds two, so these are smaller than Poll's.
-const feedBytes = batchBytes * 2 / 3
+const feedBytes = batchBytes * 4 / 5
 
 var errFeedStalled = errors.New("the engine takes no rows")
 
