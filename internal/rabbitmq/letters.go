@@ -12,6 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/waybill-operator/waybill/internal/letters"
+	"github.com/waybill-operator/waybill/internal/source"
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
@@ -19,6 +20,8 @@ const (
 	replayClientName = "waybill-replay"
 	// letterSilence is how long to wait for a letter before asking whether any is left.
 	letterSilence = 2 * time.Second
+	// returnSilence is how long to wait for letters to be back, which another reader may have taken.
+	returnSilence = 10 * time.Second
 )
 
 // LetterBox is a pass over a dead-letter queue.
@@ -37,8 +40,14 @@ type LetterBox struct {
 	reads  int
 	// largest is the biggest letter so far, by which reads are sized.
 	largest int
-	// kept has the last tag that stays from each read, in order.
-	kept []letterReceipt
+	// kept has an entry for each read of which letters stay, in order.
+	kept []keptLetters
+}
+
+type keptLetters struct {
+	read    int
+	lastTag uint64
+	count   int64
 }
 
 type letterReceipt struct {
@@ -172,12 +181,11 @@ func (b *LetterBox) Settle(ctx context.Context, batch []letters.Letter) error {
 	defer b.interruptOn(ctx)()
 	for i, letter := range batch {
 		receipt := letter.Receipt.(letterReceipt)
-		receipt.original = nil
 		switch last := len(b.kept) - 1; {
 		case !letter.Taken && last >= 0 && b.kept[last].read == receipt.read:
-			b.kept[last] = receipt
+			b.kept[last] = keptLetters{receipt.read, receipt.tag, b.kept[last].count + 1}
 		case !letter.Taken:
-			b.kept = append(b.kept, receipt)
+			b.kept = append(b.kept, keptLetters{receipt.read, receipt.tag, 1})
 		case last < 0 && i+1 < len(batch) && batch[i+1].Taken:
 			// While nothing is kept, one ack serves for all before it.
 		default:
@@ -192,20 +200,29 @@ func (b *LetterBox) Settle(ctx context.Context, batch []letters.Letter) error {
 // Close implements [letters.Box].
 func (b *LetterBox) Close(ctx context.Context) error {
 	defer b.interruptOn(ctx)()
-	var err error
-	// A closed channel would return each consumer's letters too, but in no order.
-	for _, receipt := range b.kept {
-		if err == nil {
-			err = b.channel.Nack(receipt.tag, true, true)
-		}
-	}
-	if err == nil {
-		// The answer comes after the acks and nacks before it have been taken in.
-		_, err = b.ready()
-	}
+	err := b.returnKept(ctx)
 	if err != nil {
 		err = fmt.Errorf("finish with queue %s: %w", b.queue, err)
 	}
 	_ = b.conn.CloseDeadline(time.Now().Add(closeTimeout))
 	return errors.Join(err, b.publisher.Close())
+}
+
+// returnKept gives back the letters that stay, a read at a time, and waits until the queue has them.
+// A closed channel would return them in no order, and so does an open one with many nacks under way.
+func (b *LetterBox) returnKept(ctx context.Context) error {
+	ready, err := b.ready()
+	waiting := true
+	for _, kept := range b.kept {
+		if err == nil {
+			err = b.channel.Nack(kept.lastTag, true, true)
+		}
+		for want, began := ready+kept.count, time.Now(); err == nil && waiting && ready < want; {
+			if ready, err = b.ready(); ready < want && !source.Sleep(ctx, time.Millisecond) {
+				return ctx.Err()
+			}
+			waiting = time.Since(began) < returnSilence
+		}
+	}
+	return err
 }
