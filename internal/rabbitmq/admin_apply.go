@@ -17,13 +17,13 @@ import (
 
 // maxWriters bounds the jobs that one Apply runs side by side. The broker commits their writes to
 // its metadata store in batches.
-const maxWriters = 32
+const maxWriters = 128
 
 // Apply carries out the jobs side by side and the changes of each in order, up to its first failure.
 func (a *Admin) Apply(ctx context.Context, jobs []*topology.Job) {
 	var next atomic.Int64
 	var writers sync.WaitGroup
-	for range min(len(jobs), maxWriters) {
+	for range a.writersFor(ctx, len(jobs)) {
 		writers.Go(func() {
 			w := writer{Admin: a}
 			defer w.close(ctx)
@@ -33,6 +33,17 @@ func (a *Admin) Apply(ctx context.Context, jobs []*topology.Job) {
 		})
 	}
 	writers.Wait()
+}
+
+// writersFor leaves most of the connection's channels, which a broker may keep few, to other calls.
+func (a *Admin) writersFor(ctx context.Context, jobs int) int {
+	writers := min(jobs, maxWriters)
+	if writers > 1 {
+		if conn, err := a.dial(ctx); err == nil {
+			return min(writers, max(int(conn.Config.ChannelMax)/4, 1))
+		}
+	}
+	return writers
 }
 
 // writer makes changes one after another, on a channel of its own.
