@@ -229,6 +229,9 @@ func TestAReplayTakesOnlyWhatItsFilterAndTheMarkersAllow(t *testing.T) {
 		messages[11].Time = time.Now().Add(-31 * delivery.Day)
 		for i := range messages {
 			messages[i].Key = []byte("one")
+			if i == len(messages)-1 {
+				w.waitLetters(i) // the old one must come last, or the discard of the first two could take it
+			}
 			w.publish(messages[i])
 			w.waitDeliveries(1, messages[i])
 		}
