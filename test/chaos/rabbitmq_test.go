@@ -98,8 +98,15 @@ func (b *rabbitBroker) readDeadLetters(ctx context.Context, r *route, visit chec
 
 func (b *rabbitBroker) username() string { return b.Name }
 
+// setPassword tries the new password, because RabbitMQ also answers 204 when its write to a user has timed out.
 func (b *rabbitBroker) setPassword(_ context.Context, password string) error {
-	return answered(b.Admin.PutUser(b.Name, rabbithole.UserSettings{Password: password, Tags: []string{"monitoring", "policymaker"}}))
+	if err := answered(b.Admin.PutUser(b.Name, rabbithole.UserSettings{Password: password, Tags: []string{"monitoring", "policymaker"}})); err != nil {
+		return err
+	}
+	user := *b.Admin
+	user.Username, user.Password = b.Name, password
+	_, err := user.Whoami()
+	return err
 }
 
 // weaken has dead letters expire after a day.

@@ -98,9 +98,7 @@ func (r *run) judge(t *testing.T) result {
 			}
 		}
 	}
-	if !t.Failed() {
-		res.Usage = r.usage.trends()
-	}
+	res.Usage = r.usage.trends()
 	res.Seconds = time.Since(r.began).Round(time.Second).Seconds()
 	return res
 }

@@ -150,10 +150,13 @@ func (g gauge) trend(process string, samples []float64) trend {
 	return trend{process, g.name, early, late, late <= early*1.25+g.slack, samples}
 }
 
+// trends has none for a run that a failure cut too short.
 func (u *usage) trends() (all []trend) {
 	for _, process := range slices.Sorted(maps.Keys(u.series)) {
 		for _, g := range gauges {
-			all = append(all, g.trend(process, u.series[process][g.name]))
+			if samples := u.series[process][g.name]; len(samples) >= fewestSamples {
+				all = append(all, g.trend(process, samples))
+			}
 		}
 	}
 	return all
