@@ -201,7 +201,7 @@ func (j *attemptJournal) connect(ctx context.Context) (*journalLink, error) {
 		return nil, err
 	}
 	if err != nil {
-		j.failure, j.failedAt = fmt.Errorf("stream %s, on which the consumer needs all three permissions: %w", j.stream, err), time.Now()
+		j.failure, j.failedAt = fmt.Errorf("stream %s: %w", j.stream, err), time.Now()
 		return nil, j.failure
 	}
 	j.link = link
@@ -223,6 +223,9 @@ func (j *attemptJournal) open(ctx context.Context) (_ *journalLink, err error) {
 		return nil, err
 	}
 	incoming, err := j.declare(link.channel)
+	if refusal, ok := errors.AsType[*amqp.Error](err); ok && refusal.Code == amqp.AccessRefused {
+		return nil, fmt.Errorf("give the consumer all three permissions on it: %w", err)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -20,6 +20,9 @@ import (
 const (
 	maxPrefetch  = math.MaxUint16
 	closeTimeout = 2 * time.Second
+	// subscribeTimeout gives up on a request that went to a queue's leader just as it was replaced.
+	// The broker would wait 65 s before it asked another member.
+	subscribeTimeout = 10 * time.Second
 	// renewAfter is how many returns to the queue a message may have had before
 	// it is replaced by a fresh copy. Restarts and outages return a message
 	// through no fault of its own, and the delivery limit would park it.
@@ -55,16 +58,11 @@ func (s *Source) subscribe(ctx context.Context, sink source.Sink, window *prefet
 	defer hangUp()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(closeTimeout, hangUp) })()
 
-	channel, err := conn.Channel()
-	if err != nil {
-		return err
+	impatience := time.AfterFunc(subscribeTimeout, hangUp)
+	channel, incoming, closed, err := s.consume(conn, window.count)
+	if !impatience.Stop() {
+		return fmt.Errorf("the broker did not start the consumer within %s: check that the queue has a leader", subscribeTimeout)
 	}
-	closed := channel.NotifyClose(make(chan *amqp.Error, 1))
-	if err := channel.Qos(window.count, 0, false); err != nil {
-		return err
-	}
-	tag := fmt.Sprintf("%s-%x", s.ClientID, s.self)
-	incoming, err := channel.Consume(s.queue, tag, false, false, false, false, nil)
 	if err != nil {
 		return err
 	}
@@ -112,6 +110,17 @@ func (s *Source) subscribe(ctx context.Context, sink source.Sink, window *prefet
 	hangUp()
 	background.Wait()
 	return err
+}
+
+func (s *Source) consume(conn *amqp.Connection, prefetch int) (channel *amqp.Channel, incoming <-chan amqp.Delivery, closed <-chan *amqp.Error, err error) {
+	if channel, err = conn.Channel(); err != nil {
+		return nil, nil, nil, err
+	}
+	closed = channel.NotifyClose(make(chan *amqp.Error, 1))
+	if err = channel.Qos(prefetch, 0, false); err == nil {
+		incoming, err = channel.Consume(s.queue, fmt.Sprintf("%s-%x", s.ClientID, s.self), false, false, false, false, nil)
+	}
+	return channel, incoming, closed, err
 }
 
 // discard keeps the client from piling up deliveries that go back to the queue anyway.

@@ -104,6 +104,19 @@ func TestRabbitMQSubscribesAgainWhenItsQueueComesBack(t *testing.T) {
 	assert.EqualValues(t, rabbitmq.ConsumerTimeout(delivery.PerKey)/time.Millisecond, queue.Arguments["x-consumer-timeout"], "the bound of a lease")
 }
 
+func TestRabbitMQSubscribesAgainWhenItsRequestGetsNoAnswer(t *testing.T) {
+	t.Parallel()
+	r := newRabbitMQ(t)
+	proxy, connection := r.proxied()
+	// basic.consume is method 20 of class 60. Heartbeats go on, so only a deadline ends the wait.
+	dropped := proxy.DropOnce([]byte{0, 60, 0, 20, 0, 0, 1, 'q'})
+	r.publish(message("m", "k"))
+	var seen sightings
+	r.consume(seen.before(nil), func(c *consumer.Config) { c.Connection = connection })
+	seen.await(t, "m", 1)
+	assert.True(t, dropped())
+}
+
 func TestRabbitMQFollowsAPasswordRotationWithOnlyTheDocumentedRights(t *testing.T) {
 	t.Parallel()
 	r := newRabbitMQ(t, perKey)

@@ -37,6 +37,8 @@ type Proxy struct {
 	links   map[*link]struct{}
 	// moved replaces the server's address, once Retarget has set it.
 	moved string
+	// doomed marks the one piece that DropOnce has yet to discard.
+	doomed []byte
 }
 
 type readFunc func(from net.Conn, buffer []byte) ([]byte, error)
@@ -136,6 +138,18 @@ func (p *Proxy) DropRequests() { p.set(droppingRequests) }
 // DropReplies discards what servers send, so a server acts and its client never hears of it.
 func (p *Proxy) DropReplies() { p.set(droppingReplies) }
 
+// DropOnce discards the next piece that has these bytes, and leaves its connection open.
+func (p *Proxy) DropOnce(marker []byte) (dropped func() bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.doomed = marker
+	return func() bool {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return p.doomed == nil
+	}
+}
+
 // Heal ends the fault. Stalled bytes go on; a connection that lost bytes is closed.
 func (p *Proxy) Heal() { p.set(healthy) }
 
@@ -231,7 +245,7 @@ func (p *Proxy) pump(l *link, from, to net.Conn, read readFunc, dropOn fault) {
 	buffer := make([]byte, 64<<10)
 	for {
 		data, err := read(from, buffer)
-		if p.admit(l, dropOn) && err == nil {
+		if p.admit(l, data, dropOn) && err == nil {
 			_, err = to.Write(data)
 		}
 		if err != nil {
@@ -244,11 +258,15 @@ func (p *Proxy) pump(l *link, from, to net.Conn, read readFunc, dropOn fault) {
 }
 
 // admit waits out a stall, and says whether the bytes in hand may pass.
-func (p *Proxy) admit(l *link, dropOn fault) bool {
+func (p *Proxy) admit(l *link, data []byte, dropOn fault) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for p.fault == stalled && !l.closed {
 		p.changed.Wait()
+	}
+	if p.doomed != nil && bytes.Contains(data, p.doomed) {
+		p.doomed = nil
+		return false
 	}
 	if p.fault == dropOn {
 		l.damaged = true
