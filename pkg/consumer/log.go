@@ -11,7 +11,10 @@ import (
 // maxLogField caps what a producer can put in one field of a log line.
 const maxLogField = 256
 
-func (e *engine) log(j *job) *slog.Logger { return e.logAttempt(&j.Message, j.Note.Failures+1) }
+// log names the job's present or next attempt, or its last if none is left.
+func (e *engine) log(j *job) *slog.Logger {
+	return e.logAttempt(&j.Message, min(j.Note.Failures+1, e.config.Settings.Retry.MaxAttempts))
+}
 
 func (e *engine) logMessage(m *Message) *slog.Logger { return e.logAttempt(&m.Message, m.Attempt) }
 
