@@ -64,7 +64,7 @@ func main() {
 	const allParts, allBrokers = "inbox,batch,dispatch,failing,memory", "kafka,rabbitmq"
 	parts := flag.String("parts", allParts, "what to measure")
 	brokers := flag.String("brokers", allBrokers, "where to measure it")
-	rounds := flag.Int("rounds", 3, "runs of each subject, of which the median counts")
+	rounds := flag.Int("rounds", 7, "runs of each subject, of which the median counts")
 	small := flag.Bool("small", false, "one round at a tenth of the size, to check that it runs")
 	profile := flag.String("cpuprofile", "", "write this process's CPU profile to `file`")
 	flag.Parse()
