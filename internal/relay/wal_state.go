@@ -165,8 +165,9 @@ func (st *walState) openGap(ctx context.Context, s *Session, cause string) error
 }
 
 func (st *walState) gapProblem(t *Table) error {
+	// Only the first choice counts: a later Stream would cut short the snapshot that was asked for.
 	set := func(phase walPhase) string {
-		return fmt.Sprintf("UPDATE %s SET phase = '%s' WHERE outbox = %s;", t.sibling(slotsTable), phase, literal(t.Name))
+		return fmt.Sprintf("UPDATE %s SET phase = '%s' WHERE outbox = %s AND phase = '%s';", t.sibling(slotsTable), phase, literal(t.Name), phaseGap)
 	}
 	return &relayspec.Problem{
 		Reason:  relayspec.ReasonSlotGap,

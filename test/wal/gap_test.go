@@ -62,6 +62,18 @@ func TestRowsThatTheSlotMissedAreNeverASilentGap(t *testing.T) {
 	}
 }
 
+func TestRunningBothStatementsOfAGapsRemedySkipsNoRow(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.startStreaming().stop()
+	r.exec("SELECT pg_drop_replication_slot(slot) FROM waybill_slots")
+	r.insert("missed")
+	problem := r.start().awaitProblem(relayspec.ReasonSlotGap)
+	r.insertAndDelete("during-the-gap")
+	r.exec(strings.Join(statements(problem), ""))
+	r.expect("missed", "during-the-gap")
+}
+
 func TestRowsOfAReplacedTableComeBeforeThoseOfItsSuccessor(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
