@@ -89,11 +89,17 @@ func ReplayUnread(target *v1alpha1.DeliveryPolicy, p *topology.Policy) string {
 	if p.Kafka == nil {
 		return ""
 	}
-	switch boundaryOf(target, Retry).Reason {
-	case ReasonWaybillMembers, ReasonOtherLadder:
-		return ""
-	case ReasonGroupEmpty:
-		return fmt.Sprintf("Nobody reads topic %s now: group %s has no consumer. The messages wait there for one.", p.Kafka.ReplayTopic, p.Kafka.Group)
+	// Both hops tell who the members are, but each shows only its worst finding.
+	for _, hop := range []Hop{Retry, Delivery} {
+		switch boundaryOf(target, hop).Reason {
+		case ReasonWaybillMembers, ReasonOtherLadder:
+			return ""
+		case ReasonGroupEmpty:
+			return fmt.Sprintf("Nobody reads topic %s now: group %s has no consumer. The messages wait there for one.", p.Kafka.ReplayTopic, p.Kafka.Group)
+		}
+	}
+	if target.Spec.Dispatch != nil {
+		return fmt.Sprintf("The last audit did not see the dispatcher read topic %s. The messages wait there until it does.", p.Kafka.ReplayTopic)
 	}
 	return fmt.Sprintf("Nobody is known to read topic %s: a consumer on its own Kafka client must subscribe to it (WAYBILL_KAFKA_REPLAY_TOPIC). The messages wait there.", p.Kafka.ReplayTopic)
 }

@@ -8,7 +8,22 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/waybill-operator/waybill/api/v1alpha1"
+	"github.com/waybill-operator/waybill/internal/topology"
+	"github.com/waybill-operator/waybill/pkg/delivery"
 )
+
+func TestAnotherFindingOfTheRetryHopDoesNotHideWhoReadsAReplay(t *testing.T) {
+	p := &topology.Policy{Settings: delivery.Settings{Kafka: &delivery.KafkaSettings{}}}
+	warning := func(ofDelivery string, dispatch *v1alpha1.Dispatch) string {
+		target := &v1alpha1.DeliveryPolicy{Spec: v1alpha1.DeliveryPolicySpec{Dispatch: dispatch}}
+		target.Status.Boundaries = []v1alpha1.Boundary{{Name: string(Delivery), Reason: ofDelivery}, {Name: string(Retry), Reason: ReasonReplicasLow}}
+		return ReplayUnread(target, p)
+	}
+	assert.Empty(t, warning(ReasonWaybillMembers, nil))
+	assert.Contains(t, warning(ReasonGroupEmpty, nil), "has no consumer")
+	assert.Contains(t, warning(ReasonOtherMembers, nil), "its own Kafka client")
+	assert.Contains(t, warning(ReasonLagNearRetention, &v1alpha1.Dispatch{}), "the dispatcher")
+}
 
 func TestOnlyADiscardWithAnOldFilterSparesLettersOfInexactTime(t *testing.T) {
 	start := metav1.Now()
