@@ -279,7 +279,7 @@ func describe(f Finding) string {
 // sentence adds a full stop, except to a command, which people copy.
 func sentence(text string) string {
 	text = Clip(text, maxMessage)
-	if strings.HasSuffix(text, ".") || strings.Contains(text, "run: kubectl ") {
+	if strings.HasSuffix(text, ".") || strings.HasSuffix(text, ";") || strings.Contains(text, "run: kubectl ") {
 		return text
 	}
 	return text + "."

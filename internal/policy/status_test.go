@@ -239,3 +239,8 @@ func TestRoundKeepsTheLeadingDigit(t *testing.T) {
 		assert.Equal(t, text, Round(count))
 	}
 }
+
+func TestAWarningThatEndsInSQLGetsNoFullStop(t *testing.T) {
+	assert.Equal(t, "run: SELECT 1;", sentence("run: SELECT 1;"))
+	assert.Equal(t, "mend it.", sentence("mend it"))
+}
