@@ -16,6 +16,7 @@ import (
 	"github.com/waybill-operator/waybill/api/v1alpha1"
 	"github.com/waybill-operator/waybill/internal/observe"
 	"github.com/waybill-operator/waybill/internal/topology"
+	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
 const (
@@ -34,7 +35,7 @@ type lane struct {
 	*auditor
 	connection types.NamespacedName
 	queue      *queue
-	broker     observe.Client[broker]
+	broker     observe.Client[*knownBroker]
 	wake       chan struct{}
 	// largeReading is held by a pass for no longer than the broker timeout.
 	largeReading sync.Mutex
@@ -50,6 +51,28 @@ type lane struct {
 type health struct {
 	cluster topology.Cluster
 	down    *topology.Problem
+}
+
+// knownBroker is a client, and the cluster that it has been seen to lead to.
+type knownBroker struct {
+	broker
+	// clusterID is nil until the broker has answered.
+	clusterID atomic.Pointer[string]
+}
+
+func (b *knownBroker) identify(ctx context.Context) (topology.Cluster, error) {
+	cluster, err := b.Cluster(ctx)
+	if err == nil {
+		b.clusterID.Store(&cluster.ID)
+	}
+	return cluster, err
+}
+
+// serves reports whether the tasks' names were held against those of this very cluster. A pass can
+// begin before the broker's first answer, and outlast an edit that leads the connection elsewhere.
+func (b *knownBroker) serves(tasks []*task) bool {
+	id := b.clusterID.Load()
+	return id != nil && !slices.ContainsFunc(tasks, func(t *task) bool { return t.policy != nil && t.scope.ClusterID != *id })
 }
 
 func newLane(a *auditor, connection types.NamespacedName) *lane {
@@ -197,28 +220,42 @@ func (l *lane) identify(ctx context.Context, resource *v1alpha1.BrokerConnection
 		l.broker.Close()
 		return cluster, asProblem(err, v1alpha1.ReasonSecretUnreadable)
 	}
-	// Opening does no I/O, so what can fail is the contents of a Secret.
-	if err := l.broker.Update(connection, l.options.openBroker); err != nil {
-		return cluster, asProblem(err, v1alpha1.ReasonSecretInvalid)
+	// A new client is asked before it replaces the old, so that a new password holds up no pass.
+	var fresh *knownBroker
+	openErr := l.broker.Update(connection, func(connection delivery.Connection) (*knownBroker, error) {
+		b, openErr := l.options.openBroker(connection)
+		if openErr == nil {
+			fresh = &knownBroker{broker: b}
+			cluster, err = fresh.identify(ctx)
+		}
+		return fresh, openErr
+	})
+	if openErr != nil {
+		// Opening does no I/O, so what can fail is the contents of a Secret.
+		return cluster, asProblem(openErr, v1alpha1.ReasonSecretInvalid)
 	}
-	l.broker.Use(func(b broker) { cluster, err = b.Cluster(ctx) })
+	if fresh == nil {
+		l.broker.Use(func(b *knownBroker) { cluster, err = b.identify(ctx) })
+	}
 	return cluster, err
 }
 
-// withBroker calls f, unless the connection is known to be down.
-func (l *lane) withBroker(f func(broker)) *topology.Problem {
+// withBroker calls f, unless the connection is known to be down, or not known to lead to the tasks' cluster.
+func (l *lane) withBroker(tasks []*task, f func(broker)) *topology.Problem {
 	h := l.health.Load()
 	if h != nil && h.down != nil {
 		return &topology.Problem{Reason: h.down.Reason, Message: "BrokerConnection " + l.connection.String() + " is not ready: " + h.down.Message}
 	}
-	if h == nil || !l.broker.Use(f) {
-		return connecting()
+	served := false
+	l.broker.Use(func(b *knownBroker) {
+		if served = b.serves(tasks); served {
+			f(b.broker)
+		}
+	})
+	if !served {
+		return &topology.Problem{Reason: v1alpha1.ReasonProgressing, Message: "connecting to the broker"}
 	}
 	return nil
-}
-
-func connecting() *topology.Problem {
-	return &topology.Problem{Reason: v1alpha1.ReasonProgressing, Message: "connecting to the broker"}
 }
 
 // timedReading is a reading, and when it began.
@@ -237,16 +274,7 @@ func (l *lane) read(ctx context.Context, tasks []*task) (seen timedReading, unre
 	ctx, cancel := context.WithTimeout(ctx, l.options.BrokerTimeout)
 	defer cancel()
 	var err error
-	down := l.withBroker(func(b broker) {
-		// A pass can begin before the broker's first answer, when its names were held against no one's.
-		id := l.health.Load().cluster.ID
-		if slices.ContainsFunc(tasks, func(t *task) bool { return t.policy != nil && t.scope.ClusterID != id }) {
-			err = connecting()
-			return
-		}
-		seen.reading, err = b.Read(ctx, policies)
-	})
-	if down != nil {
+	if down := l.withBroker(tasks, func(b broker) { seen.reading, err = b.Read(ctx, policies) }); down != nil {
 		return seen, down
 	}
 	return seen, asProblem(err, v1alpha1.ReasonBrokerError)

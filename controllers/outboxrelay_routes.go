@@ -34,8 +34,8 @@ func (r *OutboxRelayReconciler) bindingsOf(ctx context.Context, resource *v1alph
 	defer cancel()
 	var own *lane
 	r.inLane(policy.ConnectionKey(resource.Namespace, resource.Spec.ConnectionRef), func(l *lane) { own = l })
-	own.broker.Use(func(b broker) {
-		if rabbit, ok := b.(rabbitMQBroker); ok {
+	own.broker.Use(func(b *knownBroker) {
+		if rabbit, ok := b.broker.(rabbitMQBroker); ok {
 			var err error
 			keys, err = rabbit.RoutedKeys(ctx, resource.Spec.RabbitMQ.Exchange)
 			r.logFailure(ctx, err, "read the bindings of a relay's exchange", client.ObjectKeyFromObject(resource))

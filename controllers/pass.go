@@ -63,7 +63,7 @@ func (l *lane) pass(ctx context.Context, batch []ticket) {
 			}
 		}
 		inParallel(writing, func(t *task) { l.reportDrift(ctx, t) })
-		l.apply(ctx, jobs)
+		l.apply(ctx, writing, jobs)
 		for i, t := range writing {
 			t.record(jobs[i])
 		}
@@ -124,13 +124,13 @@ func (l *lane) reportDrift(ctx context.Context, t *task) {
 	o.Findings = nil
 }
 
-func (l *lane) apply(ctx context.Context, jobs []*topology.Job) {
+func (l *lane) apply(ctx context.Context, tasks []*task, jobs []*topology.Job) {
 	if len(jobs) == 0 {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, applyTimeouts*l.options.BrokerTimeout)
 	defer cancel()
-	if down := l.withBroker(func(b broker) { b.Apply(ctx, jobs) }); down != nil {
+	if down := l.withBroker(tasks, func(b broker) { b.Apply(ctx, jobs) }); down != nil {
 		for _, job := range jobs {
 			job.Err = down
 		}
