@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -105,4 +106,29 @@ func TestTheManagerProgramRunsUnderNamespacedRolesAndHandsOverItsLease(t *testin
 	waitTopicSetting(t, k, k.Name(tenant.Namespace+".t"), "retention.ms", "")
 	assert.Zero(t, unwatched.Policy("p").Status.ObservedGeneration)
 	assert.NotContains(t, leader.Log()+standby.Log(), "forbidden")
+}
+
+func TestAManagerThatWakesAfterItsLeaseHasPassedOnWritesNothing(t *testing.T) {
+	t.Parallel()
+	h, k := newStoppedHarness(t), testenv.Kafka(t)
+	start := func() *sandbox.Process {
+		return testenv.Start(t, nil, testenv.Binary(t, "manager"), "--kubeconfig", h.Kube.Kubeconfig, "--watch-namespaces", h.Namespace,
+			"--leader-election-namespace", h.Namespace, "--metrics-bind-address=0", "--health-probe-bind-address=0")
+	}
+	frozen := start()
+	h.ConnectKafka(k.Brokers)
+	h.WaitConnection("kafka", v1alpha1.ReasonConnected)
+	require.NoError(t, frozen.Freeze())
+	successor := start()
+	testenv.WaitFor(t, "the lease to pass on", func() bool { return strings.Contains(successor.Log(), "acquired lease") })
+	require.NoError(t, successor.Kill()) // so that any write is the other's
+
+	h.CreatePolicy("p", `kafka: {topic: %s}`, k.Name("orders"))
+	require.NoError(t, frozen.Thaw())
+	testenv.WaitFor(t, "the old leader to end", func() bool { return !frozen.Running() })
+	topics, err := k.Admin.ListTopics(t.Context(), k.Name("orders"))
+	require.NoError(t, err)
+	assert.False(t, topics.Has(k.Name("orders")), "it wrote to the broker")
+	assert.Zero(t, h.Policy("p").Status.ObservedGeneration)
+	assert.Contains(t, frozen.Log(), "lost the lease waybill-manager")
 }

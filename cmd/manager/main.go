@@ -12,8 +12,10 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/leaderelection"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/waybill-operator/waybill/controllers"
@@ -27,14 +29,18 @@ func main() {
 }
 
 func run() error {
+	lease := newLease()
 	options := controllers.Options{
 		Metrics: metrics.Registry,
-		Manager: ctrl.Options{LeaderElectionID: "waybill-manager", LeaderElectionReleaseOnCancel: true},
+		Manager: ctrl.Options{
+			LeaderElectionID: leaseName, LeaderElectionResourceLockInterface: lease, LeaderElectionReleaseOnCancel: true,
+			LeaseDuration: new(leaseDuration), RenewDeadline: new(renewDeadline), RetryPeriod: new(renewEvery),
+		},
 	}
 	var level slog.Level
 	flag.StringVar(&options.Manager.Metrics.BindAddress, "metrics-bind-address", ":8080", "address of /metrics, or 0 for none")
 	flag.StringVar(&options.Manager.HealthProbeBindAddress, "health-probe-bind-address", ":8081", "address of /healthz and /readyz, or 0 for none")
-	flag.BoolVar(&options.Manager.LeaderElection, "leader-elect", true, "work only while holding the lease waybill-manager")
+	flag.BoolVar(&options.Manager.LeaderElection, "leader-elect", true, "work only while holding the lease "+leaseName)
 	flag.StringVar(&options.Manager.LeaderElectionNamespace, "leader-election-namespace", "", "namespace of the lease (default: the pod's own)")
 	flag.DurationVar(&options.AuditInterval, "audit-interval", controllers.DefaultAuditInterval, "time between two readings of each connection")
 	flag.DurationVar(&options.BrokerTimeout, "broker-timeout", controllers.DefaultBrokerTimeout, "time that one reading of a broker may take")
@@ -72,5 +78,20 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	return mgr.Start(ctrl.SetupSignalHandler())
+	lease.Interface, err = leaderelection.NewResourceLock(rest.CopyConfig(config), mgr, leaderelection.Options{
+		LeaderElection: options.Manager.LeaderElection, LeaderElectionNamespace: options.Manager.LeaderElectionNamespace,
+		LeaderElectionID: leaseName, RenewDeadline: renewDeadline,
+	})
+	if err != nil {
+		return fmt.Errorf("prepare the election: %w", err)
+	}
+	stopped := make(chan error)
+	go func() { stopped <- mgr.Start(ctrl.SetupSignalHandler()) }()
+	select {
+	case err := <-stopped:
+		return err
+	case err := <-lease.lost:
+		// No clean stop, which would finish batches and write statuses beside the next leader.
+		return err
+	}
 }
