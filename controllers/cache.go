@@ -9,12 +9,12 @@ import (
 	"github.com/waybill-operator/waybill/api/v1alpha1"
 )
 
-// shrink keeps out of the cache the two things that outweigh the rest of an object, and has objects
-// share the phrases that most of them repeat.
+// shrink keeps out of the cache the managed fields, which outweigh the rest of an object, and has objects
+// share the phrases that most of them repeat. kubectl's last-applied annotation stays, as a status write
+// must send all the metadata.
 func shrink(cached any) (any, error) {
 	if object, err := meta.Accessor(cached); err == nil {
 		object.SetManagedFields(nil)
-		delete(object.GetAnnotations(), corev1.LastAppliedConfigAnnotation)
 	}
 	switch object := cached.(type) {
 	case *v1alpha1.DeliveryPolicy:

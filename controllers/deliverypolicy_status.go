@@ -36,19 +36,19 @@ const (
 func (a *auditor) saveStatus(ctx context.Context, t *task, status v1alpha1.DeliveryPolicyStatus) error {
 	m := t.memory
 	if order, err := resourceversion.CompareResourceVersion(t.resource.ResourceVersion, m.savedVersion); err == nil && order >= 0 {
-		m.saved, m.savedVersion = t.resource.Status, t.resource.ResourceVersion
+		m.saved, m.savedVersion, m.savedMetadata = t.resource.Status, t.resource.ResourceVersion, nil
 	}
 	if !worthWriting(m.saved, status, t.resource.UID) {
 		m.shareSaved()
 		return nil
 	}
-	previous, metadata, version := m.saved, t.resource.ObjectMeta, m.savedVersion
+	previous, metadata, version := m.saved, m.savedMetadata, m.savedVersion
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		written, err := a.statuses.put(ctx, metadata, version, &status)
+		written, err := a.statuses.put(ctx, *cmp.Or(metadata, &t.resource.ObjectMeta), version, &status)
 		if apierrors.IsConflict(err) {
 			// Someone edited the resource. This status names the generation that it describes, so it still holds.
 			stored, readErr := a.storedPolicy(ctx, t.resource)
-			metadata, written, err = stored.ObjectMeta, stored.ResourceVersion, cmp.Or(readErr, err)
+			metadata, written, err = new(stored.ObjectMeta), stored.ResourceVersion, cmp.Or(readErr, err)
 		}
 		version = written
 		return err
@@ -56,7 +56,7 @@ func (a *auditor) saveStatus(ctx context.Context, t *task, status v1alpha1.Deliv
 	if err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	m.saved, m.savedVersion = status, version
+	m.saved, m.savedVersion, m.savedMetadata = status, version, metadata
 	regarding := *t.resource
 	regarding.ResourceVersion = version
 	a.transitionEvents(&regarding, previous, status)

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/waybill-operator/waybill/api/v1alpha1"
 	"github.com/waybill-operator/waybill/internal/policy"
 	"github.com/waybill-operator/waybill/internal/topology"
@@ -32,9 +34,11 @@ type memory struct {
 	// saved is the status that Kubernetes has at savedVersion.
 	saved        v1alpha1.DeliveryPolicyStatus
 	savedVersion string
-	firstRead    time.Time
-	lastRead     time.Time
-	retry        time.Duration
+	// savedMetadata is that of savedVersion, where an edit has made it newer than the view's.
+	savedMetadata *metav1.ObjectMeta
+	firstRead     time.Time
+	lastRead      time.Time
+	retry         time.Duration
 	// failing says that the last pass ended in a failed write, which status should go on showing.
 	failing bool
 	// settled is what the policy wanted when it was last in place, and nil if that was before a restart.
