@@ -11,6 +11,7 @@ import (
 
 	"github.com/waybill-operator/waybill/api/v1alpha1"
 	"github.com/waybill-operator/waybill/internal/relayspec"
+	"github.com/waybill-operator/waybill/internal/topology"
 )
 
 const (
@@ -59,7 +60,7 @@ func RelayRoutes(relay *v1alpha1.OutboxRelay, policies []*v1alpha1.DeliveryPolic
 
 // BoundKeys says for which binding keys a relay may send the rows that have had no route: those of
 // Programmed policies, and the exchange's bindings as they were read before the policies. A key is
-// left out while a policy that shares it is still being applied, or is so new that others of its
+// left out while a policy that shares it has yet to bind it, or is so new that others of its
 // apply may follow; settling reports the latter.
 func BoundKeys(relay *v1alpha1.OutboxRelay, policies []*v1alpha1.DeliveryPolicy, bindings []string, now time.Time) (keys []string, settling bool) {
 	if keys = append([]string{}, slices.Compact(slices.Sorted(slices.Values(bindings)))...); len(keys) > maxBindings {
@@ -75,7 +76,7 @@ func BoundKeys(relay *v1alpha1.OutboxRelay, policies []*v1alpha1.DeliveryPolicy,
 			keys = append(keys, p.Spec.RabbitMQ.RoutingKeys...)
 		// A new policy is in Held, if it may hold anything.
 		case p.Status.AppliedGeneration > 0 && worthAwaiting(relay, p):
-			unsettled = append(unsettled, p.Spec.RabbitMQ.RoutingKeys...)
+			unsettled = append(unsettled, keysToBind(p)...)
 		}
 	}
 	slices.Sort(keys)
@@ -86,6 +87,15 @@ func BoundKeys(relay *v1alpha1.OutboxRelay, policies []*v1alpha1.DeliveryPolicy,
 		return []string{"#"}, false
 	}
 	return keys[:min(len(keys), maxBindings)], settling
+}
+
+// keysToBind lists the keys of an edited policy that no reading has shown bound to its queue. It gets
+// the rows of its other keys already, so an edit that is stuck need not keep them parked.
+func keysToBind(p *v1alpha1.DeliveryPolicy) []string {
+	r, record := p.Spec.RabbitMQ, &topology.Policy{Notes: p.Status.Bookkeeping}
+	return slices.DeleteFunc(slices.Clone(r.RoutingKeys), func(key string) bool {
+		return record.HasSeen(topology.RabbitBinding{From: r.Exchange, To: topology.Object{Kind: topology.Queue, Name: r.Queue}, Key: key}.Object())
+	})
 }
 
 // binds reports whether a policy makes a place for a relay's rows.

@@ -7,12 +7,14 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
 
 	"github.com/waybill-operator/waybill/api/v1alpha1"
 	"github.com/waybill-operator/waybill/internal/relayspec"
+	"github.com/waybill-operator/waybill/internal/topology"
 )
 
 var relayEpoch = time.Date(2027, 1, 2, 0, 0, 0, 0, time.UTC)
@@ -85,6 +87,31 @@ func TestKeysCountAsBoundOnlyOnceTheirPoliciesHaveSettled(t *testing.T) {
 		assert.Equal(t, c.bound, bound, name)
 		assert.Equal(t, c.settling, settling, name)
 	}
+}
+
+func TestAStuckEditKeepsRowsParkedOnlyForTheKeysThatItHasYetToBind(t *testing.T) {
+	queue := topology.Object{Kind: topology.Queue, Name: "refunds"}
+	live := topology.NewRabbitSnapshot(topology.RabbitState{
+		Cluster: topology.Cluster{Nodes: 3}, Version: topology.RabbitVersion{Major: 4, Minor: 2}, Complete: true,
+		Queues:    []*topology.RabbitQueue{{Name: queue.Name, Type: topology.Quorum}},
+		Exchanges: []*topology.RabbitExchange{{Name: "x", Type: "topic"}},
+		Bindings:  []topology.RabbitBinding{{From: "x", To: queue, Key: "*.refunded"}},
+	})
+	stuck := &v1alpha1.DeliveryPolicy{
+		ObjectMeta: metav1.ObjectMeta{Generation: 2},
+		Spec: v1alpha1.DeliveryPolicySpec{RabbitMQ: &v1alpha1.RabbitMQSubscription{
+			Queue: queue.Name, Exchange: "x", RoutingKeys: []string{"*.refunded", "returns.made"},
+		}},
+	}
+	declared, err := Resolve(stuck, Access{Connection: &v1alpha1.BrokerConnection{Spec: v1alpha1.BrokerConnectionSpec{RabbitMQ: &v1alpha1.RabbitMQConnection{}}}})
+	require.NoError(t, err)
+	stuck.Status = v1alpha1.DeliveryPolicyStatus{AppliedGeneration: 1, Bookkeeping: live.Plan(declared, relayEpoch).Notes}
+
+	relay := &v1alpha1.OutboxRelay{Spec: v1alpha1.OutboxRelaySpec{RabbitMQ: &v1alpha1.RelayRabbitMQ{Exchange: "x"}}}
+	bound, _ := BoundKeys(relay, []*v1alpha1.DeliveryPolicy{stuck}, []string{"*.refunded", "orders.*", "returns.made"}, relayEpoch)
+	routes := &relayspec.Routes{Bound: bound}
+	assert.True(t, routes.Binds("orders.created"))
+	assert.False(t, routes.Binds("returns.made"), "another queue has this key, and this one must not miss its rows")
 }
 
 func TestBoundKeysFitAConfigMapHoweverManyPoliciesBind(t *testing.T) {
