@@ -13,6 +13,8 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
+
+	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
 // The exit codes beside zero.
@@ -36,6 +38,8 @@ type app struct {
 func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams) int {
 	a := &app{IOStreams: streams, kube: genericclioptions.NewConfigFlags(true)}
 	a.kube.CacheDir = nil // nothing is discovered, so nothing is cached
+	// Given as the flag's value, the default timeout would keep client-go from finding a pod's own cluster.
+	a.kube.Timeout = new("")
 	root := a.rootCommand()
 	root.SetArgs(append([]string{}, args...))
 	switch err := root.ExecuteContext(ctx); {
@@ -67,6 +71,7 @@ func (a *app) rootCommand() *cobra.Command {
 		return fmt.Errorf("%w: see %s --help", err, cmd.CommandPath())
 	})
 	a.kube.AddFlags(root.PersistentFlags())
+	root.PersistentFlags().Lookup("request-timeout").Usage = fmt.Sprintf("how long to wait for each request, such as 30s; 0 is no limit (default %s)", delivery.FormatDuration(defaultRequestTimeout))
 	// The rest of kubectl's flags work too, and would fill each help page.
 	root.PersistentFlags().VisitAll(func(flag *pflag.Flag) {
 		flag.Hidden = !slices.Contains([]string{"namespace", "context", "kubeconfig", "as", "request-timeout"}, flag.Name)

@@ -62,7 +62,7 @@ func (a *app) connect(allNamespaces bool) (*cluster, error) {
 	metav1.AddToGroupVersion(scheme, v1alpha1.GroupVersion)
 	config.APIPath, config.GroupVersion, config.NegotiatedSerializer = "/apis", &v1alpha1.GroupVersion, serializer.NewCodecFactory(scheme).WithoutConversion()
 	config.UserAgent, config.QPS, config.WarningHandler = fieldManager, -1, rest.NewWarningWriter(a.ErrOut, rest.WarningWriterOptions{Deduplicate: true})
-	if config.Timeout == 0 {
+	if *a.kube.Timeout == "" {
 		config.Timeout = defaultRequestTimeout
 	}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return dateReader{next, c} })
@@ -95,6 +95,9 @@ func (d dateReader) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	return response, err
 }
+
+// WrappedRoundTripper lets client-go cancel a request that times out, and not print a warning that it cannot.
+func (d dateReader) WrappedRoundTripper() http.RoundTripper { return d.next }
 
 // now is the start of the second in which the cluster last answered, by its own clock. A laptop's
 // clock must not decide what is stale, or which letters go.
