@@ -17,6 +17,7 @@ import (
 	"github.com/waybill-operator/waybill/internal/kafka"
 	"github.com/waybill-operator/waybill/internal/policy"
 	"github.com/waybill-operator/waybill/internal/rabbitmq"
+	"github.com/waybill-operator/waybill/internal/replay"
 	"github.com/waybill-operator/waybill/pkg/consumer"
 	"github.com/waybill-operator/waybill/pkg/delivery"
 	"github.com/waybill-operator/waybill/test/subscription"
@@ -62,8 +63,10 @@ func (h *harness) WaitReplayEnd(name string, phase v1alpha1.ReplayPhase) v1alpha
 // workload is a policy with a real consumer, which fails every message until it is mended.
 type workload struct {
 	*harness
-	name    string
-	publish func(messages ...delivery.Message)
+	name       string
+	connection delivery.Connection
+	settings   delivery.Settings
+	publish    func(messages ...delivery.Message)
 
 	mu         sync.Mutex
 	mended     bool
@@ -101,7 +104,7 @@ func startWorkloads(t *testing.T, broker subscription.Broker, names ...string) [
 
 	var workloads []*workload
 	for _, name := range names {
-		w := &workload{harness: h, name: name, deliveries: map[string]int{}, publish: func(messages ...delivery.Message) {
+		w := &workload{harness: h, name: name, connection: connection, deliveries: map[string]int{}, publish: func(messages ...delivery.Message) {
 			for i := range messages {
 				messages[i].Topic = topic
 			}
@@ -113,6 +116,7 @@ func startWorkloads(t *testing.T, broker subscription.Broker, names ...string) [
 		keys := h.Settings(name)
 		settings, err := delivery.ParseSettings(func(key string) string { return keys[key] })
 		require.NoError(t, err)
+		w.settings = settings
 		c, err := consumer.New(consumer.Config{Settings: settings, Connection: connection, ProbeInterval: 5 * time.Millisecond}, w.handle)
 		require.NoError(t, err)
 		subscription.Run(t, c)
@@ -150,6 +154,17 @@ func (w *workload) waitDeliveries(times int, messages ...delivery.Message) {
 	for _, m := range messages {
 		assert.Equal(w.t, times, count(m), m.ID)
 	}
+}
+
+// waitParked waits until there are that many dead letters, and reads none.
+func (w *workload) waitParked(count int64) {
+	w.t.Helper()
+	testenv.WaitFor(w.t, fmt.Sprint(count, " dead letters"), func() bool {
+		box, err := replay.Open(w.t.Context(), w.connection, w.settings, delivery.Preview)
+		require.NoError(w.t, err)
+		require.NoError(w.t, box.Close(w.t.Context()))
+		return box.Size() == count
+	})
 }
 
 // waitLetters previews the dead letters until there are that many, and returns their ids.
@@ -224,18 +239,20 @@ func TestAReplayResumesAndPicksNothingUpTwice(t *testing.T) {
 func TestAReplayTakesOnlyWhatItsFilterAndTheMarkersAllow(t *testing.T) {
 	subscription.OnEachBroker(t, func(t *testing.T, broker subscription.Broker) {
 		w := startWorkloads(t, broker, "pay")[0]
-		// One key and one at a time, so that the letters have a known order.
+		// One key, so that the letters share a partition.
 		messages := subscription.Numbered("m", 12)
 		messages[11].Time = time.Now().Add(-31 * delivery.Day)
 		for i := range messages {
 			messages[i].Key = []byte("one")
-			if i == len(messages)-1 {
-				w.waitLetters(i) // the old one must come last, or the discard of the first two could take it
-			}
-			w.publish(messages[i])
-			w.waitDeliveries(1, messages[i])
 		}
+		// The old one must come last, or the discard of the first two could take it. No preview runs until it is
+		// there: on RabbitMQ, one that comes just as a pass gives back its letters can get ahead of them.
+		w.publish(messages[:11]...)
+		w.waitParked(11)
+		w.publish(messages[11])
+		w.waitParked(12)
 		order := w.waitLetters(12)
+		require.Equal(t, "m-11", order[11])
 		w.mend()
 		run := func(name, action, rest string) v1alpha1.DeadLetterReplayStatus {
 			return w.RunReplay(name, v1alpha1.KindDeliveryPolicy, "pay", action, rest)

@@ -12,7 +12,6 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/waybill-operator/waybill/internal/letters"
-	"github.com/waybill-operator/waybill/internal/source"
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
@@ -20,8 +19,6 @@ const (
 	replayClientName = "waybill-replay"
 	// letterSilence is how long to wait for a letter before asking whether any is left.
 	letterSilence = 2 * time.Second
-	// returnSilence is how long to wait for letters to be back, which another reader may have taken.
-	returnSilence = 10 * time.Second
 )
 
 // LetterBox is a pass over a dead-letter queue.
@@ -200,29 +197,13 @@ func (b *LetterBox) Settle(ctx context.Context, batch []letters.Letter) error {
 // Close implements [letters.Box].
 func (b *LetterBox) Close(ctx context.Context) error {
 	defer b.interruptOn(ctx)()
-	err := b.returnKept(ctx)
+	err := b.keepNewcomers(ctx)
+	if err == nil {
+		err = b.returnKept(ctx)
+	}
 	if err != nil {
 		err = fmt.Errorf("finish with queue %s: %w", b.queue, err)
 	}
 	_ = b.conn.CloseDeadline(time.Now().Add(closeTimeout))
 	return errors.Join(err, b.publisher.Close())
-}
-
-// returnKept gives back the letters that stay, a read at a time, and waits until the queue has them.
-// A closed channel would return them in no order, and so does an open one with many nacks under way.
-func (b *LetterBox) returnKept(ctx context.Context) error {
-	ready, err := b.ready()
-	waiting := true
-	for _, kept := range b.kept {
-		if err == nil {
-			err = b.channel.Nack(kept.lastTag, true, true)
-		}
-		for want, began := ready+kept.count, time.Now(); err == nil && waiting && ready < want; {
-			if ready, err = b.ready(); ready < want && !source.Sleep(ctx, time.Millisecond) {
-				return ctx.Err()
-			}
-			waiting = time.Since(began) < returnSilence
-		}
-	}
-	return err
 }

@@ -12,33 +12,73 @@ import (
 	"github.com/waybill-operator/waybill/test/testenv"
 )
 
-func TestAPassSeesAllThatTheLastOneLeftInItsOrder(t *testing.T) {
+// letterQueue is a dead-letter queue whose letters are numbered as they come.
+type letterQueue struct {
+	t         *testing.T
+	url       string
+	publisher *rabbitmq.Publisher
+	parked    int
+}
+
+func newLetterQueue(t *testing.T, deliveryLimit int) *letterQueue {
 	t.Parallel()
 	v := testenv.RabbitMQ(t)
-	_, err := v.Channel(t).QueueDeclare("dlq", true, false, false, false, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum})
+	_, err := v.Channel(t).QueueDeclare("dlq", true, false, false, false, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum, "x-delivery-limit": deliveryLimit})
 	require.NoError(t, err)
-	messages := make([]delivery.Message, 4000)
+	return &letterQueue{t: t, url: v.URL, publisher: openPublisher(t, v, rabbitmq.PublisherOptions{})}
+}
+
+func (q *letterQueue) park(count int) {
+	messages := make([]delivery.Message, count)
 	for i := range messages {
-		messages[i] = delivery.Message{ID: strconv.Itoa(i), Topic: "dlq"}
+		messages[i] = delivery.Message{ID: strconv.Itoa(q.parked + i), Topic: "dlq"}
 	}
-	for _, result := range openPublisher(t, v, rabbitmq.PublisherOptions{}).Publish(t.Context(), messages) {
-		require.NoError(t, result.Err)
+	for _, result := range q.publisher.Publish(q.t.Context(), messages) {
+		require.NoError(q.t, result.Err)
 	}
-	for range 2 {
-		box, err := rabbitmq.OpenLetters(t.Context(), &delivery.RabbitMQConnection{URL: v.URL}, &delivery.RabbitMQSettings{DeadLetterQueue: "dlq"})
+	q.parked += count
+}
+
+// browse makes a pass that must see every letter in order, and takes none. So many more come before it ends.
+func (q *letterQueue) browse(newcomers int) {
+	t := q.t
+	box, err := rabbitmq.OpenLetters(t.Context(), &delivery.RabbitMQConnection{URL: q.url}, &delivery.RabbitMQSettings{DeadLetterQueue: "dlq"})
+	require.NoError(t, err)
+	require.EqualValues(t, q.parked, box.Size())
+	for next := 0; next < q.parked; {
+		batch, err := box.Read(t.Context(), 50)
 		require.NoError(t, err)
-		require.EqualValues(t, len(messages), box.Size())
-		// More reads than a channel has commands under way to a queue.
-		for next := 0; next < len(messages); {
-			batch, err := box.Read(t.Context(), 50)
-			require.NoError(t, err)
-			require.NotEmpty(t, batch)
-			for _, letter := range batch {
-				require.Equal(t, messages[next].ID, letter.ID)
-				next++
-			}
-			require.NoError(t, box.Settle(t.Context(), batch))
+		require.NotEmpty(t, batch)
+		for _, letter := range batch {
+			require.Equal(t, strconv.Itoa(next), letter.ID)
+			next++
 		}
-		require.NoError(t, box.Close(t.Context()))
+		require.NoError(t, box.Settle(t.Context(), batch))
 	}
+	q.park(newcomers)
+	require.NoError(t, box.Close(t.Context()))
+}
+
+// onEachReturnPlace runs a test on both kinds of queue: one returns a letter to its end, and one to its head.
+func onEachReturnPlace(t *testing.T, test func(*letterQueue)) {
+	t.Parallel()
+	for name, limit := range map[string]int{"no delivery limit": -1, "a delivery limit": 20} {
+		t.Run(name, func(t *testing.T) { test(newLetterQueue(t, limit)) })
+	}
+}
+
+func TestAPassSeesAllThatTheLastOneLeftInItsOrder(t *testing.T) {
+	onEachReturnPlace(t, func(q *letterQueue) {
+		q.park(4000) // more reads than a channel has commands under way to a queue
+		q.browse(0)
+		q.browse(0)
+	})
+}
+
+func TestLettersThatComeDuringAPassStayBehindTheOlderOnes(t *testing.T) {
+	onEachReturnPlace(t, func(q *letterQueue) {
+		q.park(11)
+		q.browse(100)
+		q.browse(0)
+	})
 }
