@@ -96,15 +96,6 @@ func (g *groupSession) commitTransaction(ctx context.Context, staged []*stagedWr
 	return nil
 }
 
-// startOver ends the session with no further commit. After a commit whose
-// outcome is unknown, only the group's offsets can tell what is settled.
-func (g *groupSession) startOver(cause error) {
-	partitions := g.allClaimed()
-	g.forget(partitions)
-	go g.sink.Revoke(0, claimsOf(partitions)...)
-	g.fail(cause)
-}
-
 // produceStaged begins a transaction and writes the outputs. It answers the
 // writes that can be blamed for an error, and returns the others.
 func (g *groupSession) produceStaged(ctx context.Context, staged []*stagedWrite) (others []*stagedWrite, err error) {

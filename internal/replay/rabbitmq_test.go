@@ -32,13 +32,7 @@ func newRejectedQueue(t *testing.T, attempts int) *rejectedQueue {
 // park has the broker park a message that is rejected at each attempt.
 func (q *rejectedQueue) park(message amqp.Publishing) {
 	require.NoError(q.t, q.channel.PublishWithContext(q.t.Context(), "", q.Settings.RabbitMQ.Queue, false, false, message))
-	for range q.Settings.Retry.MaxAttempts {
-		testenv.WaitFor(q.t, "the message", func() bool {
-			raw, found, err := q.channel.Get(q.Settings.RabbitMQ.Queue, false)
-			require.NoError(q.t, err)
-			return found && assert.NoError(q.t, raw.Reject(false))
-		})
-	}
+	testenv.Reject(q.t, q.channel, q.Settings.RabbitMQ.Queue, q.Settings.Retry.MaxAttempts)
 }
 
 func (q *rejectedQueue) await(letters int) {

@@ -8,8 +8,6 @@ import (
 	"log/slog"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
@@ -90,69 +88,3 @@ type Delivery struct {
 
 // Overhead stands for the structures around a message's bytes, in [Delivery.Size].
 const Overhead = 1024
-
-// Claim is the right to settle messages: one assignment of a Kafka partition,
-// or one AMQP channel. Once it has ended, its messages belong to someone else.
-type Claim struct {
-	held, open context.Context
-	end, close context.CancelFunc
-}
-
-// NewClaim is a claim that is held and open.
-func NewClaim() *Claim {
-	c := new(Claim)
-	c.held, c.end = context.WithCancel(context.Background())
-	c.open, c.close = context.WithCancel(c.held)
-	return c
-}
-
-// Close says that no more work may start. What has finished can still be settled.
-func (c *Claim) Close() { c.close() }
-
-// End says that nothing can be settled any more.
-func (c *Claim) End() { c.end() }
-
-// Open is a context that lasts until Close or End.
-func (c *Claim) Open() context.Context { return c.open }
-
-// Held is a context that lasts until End.
-func (c *Claim) Held() context.Context { return c.held }
-
-// Sleep waits for d and reports true, unless ctx ends first.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return ctx.Err() == nil
-	}
-}
-
-// Reconnect runs one session with a broker after another, until ctx ends. A
-// session returns nil to ask for the next at once.
-func Reconnect(ctx context.Context, log *slog.Logger, session func() error) {
-	for failures := 0; ctx.Err() == nil; {
-		started := time.Now()
-		err := session()
-		if err == nil || ctx.Err() != nil {
-			continue
-		}
-		if time.Since(started) > RetryPause.Max {
-			failures = 0
-		}
-		failures++
-		log.Warn("Not subscribed, and trying again", "error", err)
-		Sleep(ctx, RetryPause.Delay(failures))
-	}
-}
-
-// Complainer logs an error that may come many times a second, at most once in a while.
-func Complainer(log *slog.Logger, message string) func(err error, fields ...any) {
-	sometimes := rate.Sometimes{Interval: 10 * time.Second}
-	return func(err error, fields ...any) {
-		sometimes.Do(func() { log.Warn(message, append(fields, "error", err)...) })
-	}
-}
-
-// RetryPause is the wait before a source tries its broker again.
-var RetryPause = delivery.Backoff{Initial: 50 * time.Millisecond, Multiplier: 2, Max: 3 * time.Second}

@@ -92,6 +92,17 @@ func TestSettingsReadBackFromAFolderAsEditorsSaveIt(t *testing.T) {
 	assert.Equal(t, "5000,25000,125000,600000", kafka.Keys()["WAYBILL_RETRY_DELAYS_MS"])
 }
 
+func TestSettingsReadBackFromTheEnvironment(t *testing.T) {
+	want := delivery.DefaultSettings()
+	want.Concurrency, want.RabbitMQ = 7, &delivery.RabbitMQSettings{Queue: "q"}
+	for key, value := range want.Keys() {
+		t.Setenv(key, value)
+	}
+	got, err := delivery.SettingsFromEnv()
+	require.NoError(t, err)
+	assert.Equal(t, want, got)
+}
+
 func TestBadSettingsNameTheirRemedy(t *testing.T) {
 	for _, tt := range []struct{ key, value, want string }{
 		{"WAYBILL_BROKER", "", "give the pod the ConfigMap"},

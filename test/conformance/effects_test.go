@@ -16,6 +16,7 @@ import (
 	"github.com/waybill-operator/waybill/pkg/consumer"
 	"github.com/waybill-operator/waybill/pkg/delivery"
 	"github.com/waybill-operator/waybill/pkg/inbox"
+	"github.com/waybill-operator/waybill/test/subscription"
 	"github.com/waybill-operator/waybill/test/testenv"
 )
 
@@ -236,7 +237,7 @@ func TestABatchIsolatesItsFailingMessage(t *testing.T) {
 		c.await(len(good)+1, "attempts_total", "success")
 		c.await(1, "dead_letters_total")
 		r.finish(c)
-		db.holds(idsOf(good)...)
+		db.holds(subscription.IDs(good)...)
 		assert.Equal(t, "bad", r.awaitDeadLetters(1)[0].ID)
 		assert.Less(t, c.metric("handler_duration_seconds"), float64(len(good)), "calls of the handler")
 	}, exactlyOnce)
@@ -262,7 +263,7 @@ func TestADatabaseOutageLongerThanAllRetriesDeadLettersNothing(t *testing.T) {
 		c.await(len(messages), "attempts_total", "success")
 		assert.Zero(t, c.metric("paused"))
 		r.finish(c)
-		db.holds(idsOf(messages)...)
+		db.holds(subscription.IDs(messages)...)
 		assert.Empty(t, r.deadLetters())
 		for _, s := range seen.list() {
 			assert.Equal(t, 1, s.Attempt)
@@ -284,6 +285,6 @@ func TestNoAckedEffectIsLostWhenAnAsynchronousDatabaseCrashes(t *testing.T) {
 
 		require.NoError(t, server.Restart(t.Context()))
 		db.Pool.Reset()
-		db.holds(idsOf(messages)...)
+		db.holds(subscription.IDs(messages)...)
 	}, exactlyOnce)
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/waybill-operator/waybill/internal/topology"
 	"github.com/waybill-operator/waybill/pkg/consumer"
 	"github.com/waybill-operator/waybill/pkg/delivery"
+	"github.com/waybill-operator/waybill/test/subscription"
 	"github.com/waybill-operator/waybill/test/testenv"
 )
 
@@ -108,7 +109,7 @@ func TestKafkaStartingFromLatestDoesNotMoveWithARestart(t *testing.T) {
 	second := k.consume(seen.before(nil))
 	second.await(len(fresh), "attempts_total", "success")
 	k.finish(second)
-	assert.ElementsMatch(t, idsOf(fresh), seen.ids())
+	assert.ElementsMatch(t, subscription.IDs(fresh), seen.ids())
 }
 
 func TestKafkaDeliversAllOfBatchesThatUnpackPastTheBudget(t *testing.T) {
@@ -125,7 +126,7 @@ func TestKafkaDeliversAllOfBatchesThatUnpackPastTheBudget(t *testing.T) {
 	c := k.consume(seen.before(nil), func(c *consumer.Config) { c.MaxInFlightBytes = 400_000 })
 	c.await(len(messages), "attempts_total", "success")
 	k.finish(c)
-	require.ElementsMatch(t, idsOf(messages), seen.ids())
+	require.ElementsMatch(t, subscription.IDs(messages), seen.ids())
 }
 
 func TestKafkaFollowsAPasswordRotationThroughABrokerCrash(t *testing.T) {
@@ -174,14 +175,7 @@ func TestKafkaCopiesOfARetryShareTheirAttempts(t *testing.T) {
 	k := newKafka(t, 1, attempts(3, time.Second))
 	k.publish(message("bad", "k"))
 	var seen sightings
-	var first *running
-	started := newGate(t)
-	first = k.consume(seen.before(func(context.Context, *consumer.Message) error {
-		<-started.opened
-		first.beginStop()
-		return errDeclined
-	}))
-	started.open()
+	first := k.failAndLeave(&seen)
 	first.await(1, "retries_total")
 	first.stop()
 
@@ -217,7 +211,7 @@ func TestKafkaFetchesAgainTheWaitingRetriesThatItHasNoRoomFor(t *testing.T) {
 	k.produce(k.names.RetryTopics[0], waiting...)
 	c.await(len(waiting), "attempts_total", "success")
 	k.finish(c)
-	assert.Equal(t, idsOf(waiting), seen.ids())
+	assert.Equal(t, subscription.IDs(waiting), seen.ids())
 	for _, s := range seen.list() {
 		assert.False(t, s.at.Before(dues[s.ID]), s.ID)
 	}

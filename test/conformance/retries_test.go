@@ -15,6 +15,7 @@ import (
 
 	"github.com/waybill-operator/waybill/pkg/consumer"
 	"github.com/waybill-operator/waybill/pkg/delivery"
+	"github.com/waybill-operator/waybill/test/subscription"
 	"github.com/waybill-operator/waybill/test/testenv"
 )
 
@@ -107,7 +108,7 @@ func TestADeadLetterFitsWhenTheOriginalWasNearTheLimit(t *testing.T) {
 		c.await(len(large), "dead_letters_total")
 		r.finish(c)
 		for _, dead := range r.awaitDeadLetters(len(large)) {
-			sent := large[slices.Index(idsOf(large), dead.ID)]
+			sent := large[slices.Index(subscription.IDs(large), dead.ID)]
 			assert.True(t, string(sent.Payload) == string(dead.Payload) && sent.Headers.Get("pad") == dead.Headers.Get("pad"), dead.ID)
 			if dead.ID != "full" {
 				assert.Equal(t, 2, dead.Letter.Attempts, dead.ID)
@@ -157,14 +158,7 @@ func TestAttemptsSurviveAHandoverAfterEachFailure(t *testing.T) {
 		r.publish(message("bad", "k"))
 		var seen sightings
 		for range 4 {
-			var c *running
-			started := newGate(t)
-			c = r.consume(seen.before(func(context.Context, *consumer.Message) error {
-				<-started.opened
-				c.beginStop()
-				return errDeclined
-			}))
-			started.open()
+			c := r.failAndLeave(&seen)
 			c.await(1, "attempts_total", "failure")
 			c.stop()
 		}

@@ -123,6 +123,19 @@ func (r *route) consume(handler delivery.Handler, edits ...func(*consumer.Config
 	return r.start(func(config consumer.Config) (*consumer.Consumer, error) { return consumer.New(config, handler) }, edits...)
 }
 
+// failAndLeave starts a consumer that begins to stop during its first attempt, and fails it.
+func (r *route) failAndLeave(seen *sightings) *running {
+	var c *running
+	started := newGate(r.t)
+	c = r.consume(seen.before(func(context.Context, *consumer.Message) error {
+		<-started.opened
+		c.beginStop()
+		return errDeclined
+	}))
+	started.open()
+	return c
+}
+
 func (r *route) start(build func(consumer.Config) (*consumer.Consumer, error), edits ...func(*consumer.Config)) *running {
 	config := r.config()
 	for _, edit := range edits {
@@ -271,13 +284,6 @@ func (s *sightings) ids() (ids []string) {
 func (s *sightings) await(t *testing.T, id string, times int) {
 	t.Helper()
 	testenv.WaitFor(t, fmt.Sprint(id, " to be seen ", times, " times"), func() bool { return len(s.of(id)) >= times })
-}
-
-func idsOf(messages []delivery.Message) (ids []string) {
-	for _, m := range messages {
-		ids = append(ids, m.ID)
-	}
-	return ids
 }
 
 func failing(id string) delivery.Handler {

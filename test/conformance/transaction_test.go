@@ -15,6 +15,7 @@ import (
 	"github.com/waybill-operator/waybill/internal/kafka"
 	"github.com/waybill-operator/waybill/pkg/consumer"
 	"github.com/waybill-operator/waybill/pkg/delivery"
+	"github.com/waybill-operator/waybill/test/subscription"
 	"github.com/waybill-operator/waybill/test/testenv"
 )
 
@@ -69,7 +70,7 @@ func TestATransactionWritesEachOutputOnceAndInOrderThroughKills(t *testing.T) {
 	k.awaitSettled()
 	k.finish(c)
 
-	k.requireOutputs(output, idsOf(messages)...)
+	k.requireOutputs(output, subscription.IDs(messages)...)
 	last := map[string]string{}
 	for _, m := range k.read(output) {
 		require.Greater(t, string(m.Payload), last[string(m.Key)])
@@ -113,7 +114,7 @@ func TestATransactionWritesEachOutputOnceThroughRebalancesAndLostReplies(t *test
 	testenv.WaitFor(t, "the outputs", func() bool { return len(k.causes(output)) >= len(all) })
 	k.awaitSettled()
 	k.finish(unreliable, steady)
-	k.requireOutputs(output, idsOf(all)...)
+	k.requireOutputs(output, subscription.IDs(all)...)
 }
 
 func TestATransactionReadsOnlyCommittedRecordsAndIsolatesARefusedOutput(t *testing.T) {
@@ -139,7 +140,7 @@ func TestATransactionReadsOnlyCommittedRecordsAndIsolatesARefusedOutput(t *testi
 	assert.Equal(t, "large", dead.ID)
 	assert.Contains(t, dead.Letter.Error, "MESSAGE_TOO_LARGE")
 	assert.NotContains(t, seen.ids(), "aborted")
-	k.requireOutputs(output, idsOf(good)...)
+	k.requireOutputs(output, subscription.IDs(good)...)
 	for _, m := range k.read(output) {
 		assert.NotEmpty(t, m.ID)
 		if m.Headers.Get(delivery.HeaderCausationID) == "m0" {
@@ -185,5 +186,5 @@ func TestATransactionLeavesNoOffsetOfADeletedTopicToItsSuccessor(t *testing.T) {
 	k.client = k.space.Client(t) // the old one would refuse the new topic
 	fresh := numbered("new", 3)
 	k.publish(fresh...)
-	k.requireOutputs(output, append(idsOf(fresh), "settled")...)
+	k.requireOutputs(output, append(subscription.IDs(fresh), "settled")...)
 }
