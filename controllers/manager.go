@@ -57,6 +57,8 @@ type Options struct {
 	Image child.Image
 	// Metrics receives the audit's metrics.
 	Metrics prometheus.Registerer
+	// OnLongReplay, if set, hears of each replay of many letters at no set rate, and of its end.
+	OnLongReplay func() (ended func())
 
 	// openBroker lets a test watch the calls to the real brokers.
 	openBroker func(delivery.Connection) (broker, error)

@@ -25,6 +25,8 @@ const (
 	replayRetry = 5 * time.Second
 	// recordTimeout bounds the last write of a run, which goes on after the manager is told to stop.
 	recordTimeout = 10 * time.Second
+	// longReplay is the number of letters above which a replay is long.
+	longReplay = 4 * letters.MaxBatch
 )
 
 // startLetters starts the run over a policy's dead letters, or says in status why it cannot.
@@ -125,6 +127,9 @@ func (l *letterRun) pass(ctx context.Context) (replay.Progress, error) {
 	}
 	if err != nil {
 		return earlier, err
+	}
+	if hear := l.options.OnLongReplay; hear != nil && box.Size() > longReplay && l.resource.Spec.RatePerSecond == 0 {
+		defer hear()()
 	}
 	l.lastSave = time.Now()
 	return replay.Run(ctx, box, replay.Job{

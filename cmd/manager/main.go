@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"runtime/debug"
 	"strings"
 	"time"
 
@@ -64,8 +63,7 @@ func run() error {
 	}
 
 	if os.Getenv("GOGC") == "" {
-		// A bulk reading makes much short-lived garbage, and the default would double the heap for it.
-		debug.SetGCPercent(30)
+		options.OnLongReplay = tuneCollector().relax
 	}
 	log := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
 	ctrl.SetLogger(log)

@@ -3,7 +3,6 @@ package kafka
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
@@ -97,57 +96,13 @@ func OpenLetters(ctx context.Context, c *delivery.KafkaConnection, settings *del
 func (b *LetterBox) Size() int64 { return b.size }
 
 // Read implements [letters.Box].
-func (b *LetterBox) Read(ctx context.Context, limit int) ([]letters.Letter, error) {
-	records, err := b.reader.next(ctx, limit)
-	batch := make([]letters.Letter, len(records))
-	var scratch delivery.Headers
+func (b *LetterBox) Read(ctx context.Context, buffer []letters.Letter) ([]letters.Letter, error) {
+	records, err := b.reader.next(ctx, len(buffer))
+	var parser letterParser
 	for i, record := range records {
-		scratch = scratch[:0]
-		for _, header := range record.Headers {
-			// These are most of a letter's text, and decide nothing.
-			if header.Key != delivery.HeaderLetterError && header.Key != delivery.HeaderLetterConsumer {
-				scratch = append(scratch, delivery.Header(header))
-			}
-		}
-		batch[i] = readLetter(record, scratch)
+		buffer[i] = parser.read(record)
 	}
-	return batch, err
-}
-
-// readLetter keeps nothing of headers, which are the record's.
-func readLetter(record *kgo.Record, headers delivery.Headers) letters.Letter {
-	letter := letters.Letter{Receipt: record, ReplayedBy: headers.Get(delivery.HeaderReplay)}
-	parked := record.Timestamp
-	if text, moved := headers.Lookup(headerParkedAt); moved {
-		if at, err := time.Parse(time.RFC3339Nano, string(text)); err == nil {
-			parked = at
-		}
-	}
-	letter.ID, letter.Reason, letter.FailedAt = headers.Get(delivery.HeaderID), letters.ReasonUnknown, parked
-	letter.Seen(parked)
-	if written, err := delivery.ParseLetter(headers); err == nil {
-		letter.Note(written)
-		if letter.ID == "" && written.Origin.Position != nil {
-			letter.ID = positionID(written.Origin)
-		}
-	}
-	// A client that parks a replayed message as it is leaves on it the time of its earlier failure.
-	if letter.FailedAt.IsZero() || letter.ReplayedBy != "" && parked.After(letter.FailedAt) {
-		letter.FailedAt = parked
-	}
-	return letter
-}
-
-// messageOf is the record with the given headers, among which its id stays.
-func messageOf(record *kgo.Record, headers delivery.Headers) delivery.Message {
-	return delivery.Message{Topic: record.Topic, Key: record.Key, Payload: record.Value, Time: record.Timestamp, Headers: headers}
-}
-
-func appendHeaders(to delivery.Headers, record *kgo.Record) delivery.Headers {
-	for _, header := range record.Headers {
-		to = append(to, delivery.Header(header))
-	}
-	return to
+	return buffer[:len(records)], err
 }
 
 func recordOf(letter letters.Letter) *kgo.Record { return letter.Receipt.(*kgo.Record) }
@@ -156,23 +111,18 @@ func recordOf(letter letters.Letter) *kgo.Record { return letter.Receipt.(*kgo.R
 func (b *LetterBox) Resend(ctx context.Context, batch []letters.Letter, replayID string) []delivery.Result {
 	mark := delivery.Header{Key: delivery.HeaderReplay, Value: []byte(replayID)}
 	// The publisher copies both slices, so they can serve the next batch whatever becomes of this one.
-	count := len(batch)
-	for _, letter := range batch {
-		count += len(recordOf(letter).Headers)
-	}
-	b.messages, b.headers = slices.Grow(b.messages[:0], len(batch)), slices.Grow(b.headers[:0], count)
-	for _, letter := range batch {
-		record, first := recordOf(letter), len(b.headers)
+	messages, headers := b.messages[:0], b.headers[:0]
+	for i := range batch {
+		record, first := recordOf(batch[i]), len(headers)
 		for _, header := range record.Headers {
 			if header.Key != mark.Key && header.Key != headerParkedAt {
-				b.headers = append(b.headers, delivery.Header(header))
+				headers = append(headers, delivery.Header(header))
 			}
 		}
-		b.headers = append(b.headers, mark)
-		m := messageOf(record, b.headers[first:])
-		m.Topic, m.Time = b.settings.ReplayTopic, time.Time{}
-		b.messages = append(b.messages, m)
+		headers = append(headers, mark)
+		messages = append(messages, delivery.Message{Topic: b.settings.ReplayTopic, Key: record.Key, Payload: record.Value, Headers: headers[first:]})
 	}
+	b.messages, b.headers = letters.Reuse(b.messages, messages), letters.Reuse(b.headers, headers)
 	return b.publish(ctx, b.messages)
 }
 

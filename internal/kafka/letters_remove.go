@@ -110,7 +110,11 @@ func (b *LetterBox) moveRange(ctx context.Context, partition int32, from, to int
 func (b *LetterBox) moveToEnd(ctx context.Context, records []*kgo.Record) error {
 	messages := make([]delivery.Message, len(records))
 	for i, record := range records {
-		m := messageOf(record, appendHeaders(nil, record))
+		// Its id stays among the headers.
+		m := delivery.Message{Topic: record.Topic, Key: record.Key, Payload: record.Value, Time: record.Timestamp}
+		for _, header := range record.Headers {
+			m.Headers = append(m.Headers, delivery.Header(header))
+		}
 		if _, moved := m.Headers.Lookup(headerParkedAt); !moved {
 			m.Headers = append(m.Headers, delivery.Header{Key: headerParkedAt, Value: record.Timestamp.UTC().AppendFormat(nil, time.RFC3339Nano)})
 		}

@@ -55,8 +55,8 @@ func (l *Letter) Seen(at time.Time) {
 type Box interface {
 	// Size is the number of letters in the pass. On Kafka it counts transaction markers too.
 	Size() int64
-	// Read returns up to limit more letters, and none at the end of the pass.
-	Read(ctx context.Context, limit int) ([]Letter, error)
+	// Read fills the start of buffer with more letters and returns that part, which is empty at the end of the pass.
+	Read(ctx context.Context, buffer []Letter) ([]Letter, error)
 	// MakeWay does what must be done before letters can leave, so that it fails before they are sent
 	// and not after. It returns how many at the start of the batch can now be settled: one or more.
 	MakeWay(ctx context.Context, batch []Letter) (int, error)
@@ -66,4 +66,11 @@ type Box interface {
 	Settle(ctx context.Context, batch []Letter) error
 	// Close makes what was settled lasting.
 	Close(ctx context.Context) error
+}
+
+// Reuse returns filled, which was written over old. It clears what is left of old, where one
+// letter would keep a whole earlier read in memory.
+func Reuse[T any](old, filled []T) []T {
+	clear(old[min(len(filled), len(old)):])
+	return filled
 }

@@ -99,9 +99,9 @@ func (b *LetterBox) ready() (int64, error) {
 func (b *LetterBox) Size() int64 { return b.size }
 
 // Read implements [letters.Box].
-func (b *LetterBox) Read(ctx context.Context, limit int) ([]letters.Letter, error) {
+func (b *LetterBox) Read(ctx context.Context, buffer []letters.Letter) ([]letters.Letter, error) {
 	// Reads start small and grow, as nothing is known of the letters' size at first.
-	count := int(min(int64(limit), b.unread, int64(max(letters.MaxBatchBytes/max(b.largest, 1), 1)), 1<<min(3*b.reads, 12)))
+	count := int(min(int64(len(buffer)), b.unread, int64(max(letters.MaxBatchBytes/max(b.largest, 1), 1)), 1<<min(3*b.reads, 12)))
 	if count == 0 {
 		return nil, nil
 	}
@@ -115,7 +115,7 @@ func (b *LetterBox) Read(ctx context.Context, limit int) ([]letters.Letter, erro
 	if err != nil {
 		return nil, fmt.Errorf("read queue %s: %w", b.queue, err)
 	}
-	batch := make([]letters.Letter, 0, count)
+	batch := buffer[:0]
 	take := func(raw *amqp.Delivery) {
 		batch, b.largest = append(batch, readLetter(raw, b.reads)), max(b.largest, len(raw.Body))
 	}

@@ -7,6 +7,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
+	"github.com/waybill-operator/waybill/internal/letters"
 	"github.com/waybill-operator/waybill/internal/rabbitmq"
 	"github.com/waybill-operator/waybill/pkg/delivery"
 	"github.com/waybill-operator/waybill/test/testenv"
@@ -46,7 +47,7 @@ func (q *letterQueue) browse(newcomers int) {
 	require.NoError(t, err)
 	require.EqualValues(t, q.parked, box.Size())
 	for next := 0; next < q.parked; {
-		batch, err := box.Read(t.Context(), 50)
+		batch, err := box.Read(t.Context(), make([]letters.Letter, 50))
 		require.NoError(t, err)
 		require.NotEmpty(t, batch)
 		for _, letter := range batch {

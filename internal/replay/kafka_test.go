@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"strconv"
 	"testing"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/waybill-operator/waybill/internal/kafka"
+	"github.com/waybill-operator/waybill/internal/letters"
 	"github.com/waybill-operator/waybill/pkg/delivery"
 	"github.com/waybill-operator/waybill/test/testenv"
 )
@@ -185,4 +187,30 @@ func TestALetterThatFitsOnlyWhenCompressedIsKeptAndReplayed(t *testing.T) {
 	replayed := d.replayed()
 	require.Len(t, replayed, 2)
 	assert.Len(t, replayed[0].Headers, 3, "the large one is still first")
+}
+
+func TestLettersOfManyBatchesAreEachReplayedOnceAndInOrder(t *testing.T) {
+	d := newDeadLetterTopic(t, "delete")
+	var ids []string
+	var records []*kgo.Record
+	for i := range 4*letters.MaxBatch + 7 {
+		ids = append(ids, strconv.Itoa(i))
+		records = append(records, kafka.Record(&delivery.Message{ID: ids[i], Topic: d.name, Key: []byte(ids[i])}))
+	}
+	require.NoError(t, d.k.Client(t).ProduceSync(t.Context(), records...).FirstErr())
+	assert.EqualValues(t, len(ids), d.run(delivery.Replay).Handled)
+	replayed := d.replayed()
+	require.Equal(t, ids, keysOf(replayed))
+	for _, record := range replayed {
+		require.Len(t, record.Headers, 2)
+		require.Equal(t, record.Key, record.Headers[0].Value)
+	}
+	assert.Zero(t, d.run(delivery.Preview).Total)
+}
+
+func TestALetterWithNoIDGoesByItsFirstPosition(t *testing.T) {
+	d := newDeadLetterTopic(t, "delete")
+	origin := delivery.Origin{Topic: "orders", Position: &delivery.Position{Partition: 2, Offset: 7}}
+	d.park(d.k.Client(t), "", delivery.Letter{Reason: delivery.ReasonPermanent, Origin: origin}.Headers()...)
+	assert.EqualValues(t, 1, d.run(delivery.Discard, "orders/2/7").Handled)
 }

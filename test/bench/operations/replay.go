@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"math"
 	"time"
@@ -66,17 +67,27 @@ func bareRate(ctx context.Context, broker target, letters, tuning int) (float64,
 	})
 }
 
-// managerRate starts a manager for one replay, so that its peak memory belongs to that replay.
-func (b *bench) managerRate(ctx context.Context, broker target, letters int) (perSecond, peakMiB float64, err error) {
+// managerRun is what one replay achieved and cost.
+type managerRun struct{ perSecond, peakMiB, cpuSeconds float64 }
+
+// runManager starts a manager for one replay, so that its peak memory belongs to that replay.
+func (b *bench) runManager(ctx context.Context, broker target, letters int) (run managerRun, err error) {
 	err = b.withManager(ctx, func(manager *sandbox.Process, _ *v1alpha1.DeliveryPolicy) (err error) {
-		if perSecond, err = rate(ctx, broker, letters, func() (time.Duration, error) { return b.runReplay(ctx, "Replay", letters) }); err != nil {
+		run.perSecond, err = rate(ctx, broker, letters, func() (time.Duration, error) {
+			before, beforeErr := report.CPUTime(manager.PID())
+			took, err := b.runReplay(ctx, "Replay", letters)
+			after, afterErr := report.CPUTime(manager.PID())
+			run.cpuSeconds = (after - before).Seconds()
+			return took, errors.Join(err, beforeErr, afterErr)
+		})
+		if err != nil {
 			return err
 		}
 		peak, err := report.PeakRSS(manager.PID())
-		peakMiB = float64(peak) / (1 << 20)
+		run.peakMiB = float64(peak) / (1 << 20)
 		return err
 	})
-	return perSecond, peakMiB, err
+	return run, err
 }
 
 // replay measures one broker, and returns the manager's rate over the bare loop's.
@@ -85,7 +96,7 @@ func (b *bench) replay(ctx context.Context, key string, broker target, letters, 
 		return 0, err
 	}
 	few := letters / 5
-	_, smallPeak, err := b.managerRate(ctx, broker, few)
+	small, err := b.runManager(ctx, broker, few)
 	if err != nil {
 		return 0, err
 	}
@@ -99,25 +110,27 @@ func (b *bench) replay(ctx context.Context, key string, broker target, letters, 
 			best, bestRate = tuning, perSecond
 		}
 	}
-	var bare, manager, peaks []float64
+	var bare, manager, peaks, cpu []float64
 	for range runs {
 		bareRun, err := bareRate(ctx, broker, letters, best)
 		if err != nil {
 			return 0, err
 		}
-		managerRun, peak, err := b.managerRate(ctx, broker, letters)
+		run, err := b.runManager(ctx, broker, letters)
 		if err != nil {
 			return 0, err
 		}
-		bare, manager, peaks = append(bare, bareRun), append(manager, managerRun), append(peaks, peak)
+		bare, manager = append(bare, bareRun), append(manager, run.perSecond)
+		peaks, cpu = append(peaks, run.peakMiB), append(cpu, run.cpuSeconds)
 	}
 	scenario := func(letters int) string { return fmt.Sprintf("%s, %d letters", key, letters) }
 	b.report.Add(scenario(letters), fmt.Sprintf("bare loop, %d in flight", best), report.Median(bare), "letters/s")
 	b.report.Add(scenario(letters), "DeadLetterReplay", report.Median(manager), "letters/s")
-	b.report.Add(scenario(few), "manager's peak memory", smallPeak, "MiB")
+	b.report.Add(scenario(letters), "manager's CPU time", report.Median(cpu), "s")
+	b.report.Add(scenario(few), "manager's peak memory", small.peakMiB, "MiB")
 	b.report.Add(scenario(letters), "manager's peak memory", report.Median(peaks), "MiB")
 	ratio := report.Median(manager) / report.Median(bare)
 	b.report.Ratio("replay_vs_bare_"+key, ratio)
-	b.report.Ratio("replay_memory_growth_"+key, report.Median(peaks)/smallPeak)
+	b.report.Ratio("replay_memory_growth_"+key, report.Median(peaks)/small.peakMiB)
 	return ratio, nil
 }
