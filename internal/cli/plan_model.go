@@ -143,7 +143,10 @@ func (pl *planner) finish() *plan {
 		if err != nil {
 			pl.refuse(r.document.Faultf("spec", "%s %s would not be accepted: %v", r.Kind, r.Name, err))
 		}
+		// No later step finds a fault, and the documents are as large as all that is planned from them.
+		r.document = manifest.Document{}
 	}
+	pl.seen = nil
 	for _, r := range pl.Resources {
 		if resource, ok := r.resource.(*v1alpha1.DeliveryPolicy); ok && r.policy != nil {
 			if r.policy.Kafka != nil {
