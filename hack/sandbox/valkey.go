@@ -15,9 +15,6 @@ type Valkey struct {
 	Addr string
 }
 
-// URL is the server's redis:// address.
-func (v *Valkey) URL() string { return "redis://" + v.Addr }
-
 // StartValkey starts a server on loopback, with extra command-line arguments.
 func StartValkey(ctx context.Context, dir string, args ...string) (*Valkey, error) {
 	program, err := tools.Valkey.Program(ctx, "valkey-server")

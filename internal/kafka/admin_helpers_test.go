@@ -97,12 +97,11 @@ func (m *managed) awaitVerdict(p *topology.Policy, hop policy.Hop, pattern strin
 	return report
 }
 
-// produce writes records that are as old as given.
-func (m *managed) produce(topic string, count int, age time.Duration) {
+func (m *managed) produce(topic string, count int) {
 	m.t.Helper()
 	records := make([]*kgo.Record, count)
 	for i := range records {
-		records[i] = &kgo.Record{Topic: topic, Value: []byte("a message"), Timestamp: time.Now().Add(-age)}
+		records[i] = &kgo.Record{Topic: topic, Value: []byte("a message")}
 	}
 	require.NoError(m.t, m.Client(m.t).ProduceSync(m.t.Context(), records...).FirstErr())
 }

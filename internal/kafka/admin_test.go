@@ -135,7 +135,7 @@ func TestAdminStartsANewGroupWhereItsPolicySaysAndMovesNoOther(t *testing.T) {
 	t.Parallel()
 	m := manage(t, testenv.Kafka(t))
 	topic := m.CreateTopic(t, "orders", 1, nil)
-	m.produce(topic, 5, 0)
+	m.produce(topic, 5)
 	for name, c := range map[string]struct {
 		from                delivery.StartFrom
 		committed, position int64
@@ -217,7 +217,7 @@ func TestRetiredTierIsSealedAgainstWritersAndGoesOnceDrained(t *testing.T) {
 	p := m.policy("orders", "billing")
 	m.converge(p)
 	tier, later := p.Kafka.RetryTopics[0], time.Now().Add(time.Hour)
-	m.produce(tier, 1200, 0)
+	m.produce(tier, 1200)
 	m.commit(p.Kafka.Group, tier, 1100)
 	m.converge(p)
 	assert.EqualValues(t, 1100, m.read(t, p).Topics[tier].Partitions[0].Start, "what was handled is dropped, and no more")
@@ -287,7 +287,7 @@ func TestRetryEditLosesNoMessageThatTheLibraryHasInAnOldTier(t *testing.T) {
 	m.converge(p)
 	assert.Equal(t, []string{tier}, kafkatest.Converge(t, m.admin, p, later).Retired, "it is empty, but the running consumer writes to it")
 	m.awaitVerdict(p, policy.Retry, "^AtRisk a consumer runs with other retry delays")
-	m.produce(p.Kafka.Topic, 5, 0)
+	m.produce(p.Kafka.Topic, 5)
 	testenv.Eventually(t, func(c *assert.CollectT) { assert.EqualValues(c, 5, m.read(c, p).Topics[tier].Partitions[0].End) })
 	stopOld()
 	defer start()()
@@ -297,7 +297,7 @@ func TestRetryEditLosesNoMessageThatTheLibraryHasInAnOldTier(t *testing.T) {
 		return len(kafkatest.Converge(t, m.admin, p, later).Retired) == 0
 	})
 	assert.EqualValues(t, 5, handled.Load())
-	m.produce(p.Kafka.Topic, 1, 0)
+	m.produce(p.Kafka.Topic, 1)
 	testenv.WaitFor(t, "a retry by the new ladder", func() bool { return handled.Load() == 6 })
 	m.awaitVerdict(p, policy.Retry, "^Verified 2 attempts: 1ms apart, by the library")
 }

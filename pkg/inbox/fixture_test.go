@@ -45,9 +45,9 @@ func setting(name, value string) func(*pgxpool.Config) {
 	return func(c *pgxpool.Config) { c.ConnConfig.RuntimeParams[name] = value }
 }
 
-func (f fixture) exec(sql string, args ...any) {
+func (f fixture) exec(sql string) {
 	f.t.Helper()
-	_, err := f.pool.Exec(f.t.Context(), sql, args...)
+	_, err := f.pool.Exec(f.t.Context(), sql)
 	require.NoError(f.t, err)
 }
 

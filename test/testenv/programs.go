@@ -51,9 +51,3 @@ func Tool(t testing.TB, tool tools.Tool, program string) string {
 	t.Helper()
 	return must(tool.Program(t.Context(), program))(t)
 }
-
-// Java returns the path of java, version 17 or later. Beside it lies javac.
-func Java(t testing.TB) string {
-	t.Helper()
-	return must(tools.Java(t.Context()))(t)
-}
