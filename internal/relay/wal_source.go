@@ -124,7 +124,7 @@ func (w *walSource) Close() {
 
 // read sends the snapshot if that is due, and then the slot, for ever or until it is retired.
 func (w *walSource) read(ctx context.Context) error {
-	err := w.readSlot(ctx)
+	err := w.sendAll(ctx)
 	if !errors.Is(err, errUnpublished) {
 		return err
 	}
@@ -144,7 +144,7 @@ func (w *walSource) read(ctx context.Context) error {
 	return errors.Join(errWALChanged, err)
 }
 
-func (w *walSource) readSlot(ctx context.Context) error {
+func (w *walSource) sendAll(ctx context.Context) error {
 	if w.state.Phase == phaseSnapshot {
 		if err := w.sendSnapshot(ctx); err != nil {
 			return err

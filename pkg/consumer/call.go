@@ -38,6 +38,29 @@ type call struct {
 	returned, abandoned bool
 }
 
+// process runs jobs that were taken together, and sees to it that each is settled or postponed.
+func (e *engine) process(ctx context.Context, jobs []*job, probe bool) {
+	var together, apart []*job
+	for _, j := range jobs {
+		switch {
+		case !j.seen && !e.screen(j):
+		case j.single || j.mark >= source.Alone:
+			apart = append(apart, j)
+		default:
+			together = append(together, j)
+		}
+	}
+	if len(together) > 0 {
+		e.attempt(ctx, together, probe)
+	}
+	for _, j := range apart {
+		e.attempt(ctx, []*job{j}, probe)
+	}
+	if probe && len(together)+len(apart) == 0 {
+		e.observe(tally{}, true)
+	}
+}
+
 // attempt runs the handler once over jobs, and acts on its results.
 func (e *engine) attempt(ctx context.Context, jobs []*job, probe bool) {
 	c := &call{engine: e, jobs: jobs, probe: probe, alone: jobs[0].mark >= source.Alone}

@@ -67,6 +67,14 @@ type job struct {
 	outages int
 }
 
+func deliveries(jobs []*job) []*source.Delivery {
+	all := make([]*source.Delivery, len(jobs))
+	for i, j := range jobs {
+		all[i] = j.Delivery
+	}
+	return all
+}
+
 func newEngine(config Config, kind handlerKind, from source.Source, handle handleFunc) (*engine, error) {
 	e := &engine{
 		config: config,

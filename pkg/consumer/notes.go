@@ -24,29 +24,6 @@ var (
 	errSpent   = errors.New("an earlier consumer spent the last attempt and could not write the dead letter")
 )
 
-// process runs jobs that were taken together, and sees to it that each is settled or postponed.
-func (e *engine) process(ctx context.Context, jobs []*job, probe bool) {
-	var together, apart []*job
-	for _, j := range jobs {
-		switch {
-		case !j.seen && !e.screen(j):
-		case j.single || j.mark >= source.Alone:
-			apart = append(apart, j)
-		default:
-			together = append(together, j)
-		}
-	}
-	if len(together) > 0 {
-		e.attempt(ctx, together, probe)
-	}
-	for _, j := range apart {
-		e.attempt(ctx, []*job{j}, probe)
-	}
-	if probe && len(together)+len(apart) == 0 {
-		e.observe(tally{}, true)
-	}
-}
-
 // screen looks into a job's past, and reports whether it may run now. If not, it has been dealt with.
 func (e *engine) screen(j *job) bool {
 	j.seen = true
@@ -129,12 +106,4 @@ func (e *engine) remember(jobs ...*job) {
 			e.log(jobs[0]).Warn("Cannot store the message's attempts, so a crash would forget them", "error", err)
 		})
 	}
-}
-
-func deliveries(jobs []*job) []*source.Delivery {
-	all := make([]*source.Delivery, len(jobs))
-	for i, j := range jobs {
-		all[i] = j.Delivery
-	}
-	return all
 }
