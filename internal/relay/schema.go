@@ -152,7 +152,7 @@ func (s *Session) create(ctx context.Context, what, ddl, grants string) error {
 	_, err := s.DB.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtext('waybill relay tables')); `+ddl, pgx.QueryExecModeSimpleProtocol)
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && (refusal.Code == codeInsufficientPrivilege || refusal.Code == codeNoSuchSchema) {
 		return &relayspec.Problem{Reason: relayspec.ReasonTableMissing,
-			Message: fmt.Sprintf("the relay needs %s and cannot create it: %s", what, refusal.Message),
+			Message: fmt.Sprintf("the relay cannot create %s: %s", what, refusal.Message),
 			Remedy:  "Run: " + strings.NewReplacer("(\n  ", "(", "\n  ", " ", "\n)", ")", "\n", " ").Replace(ddl+"\n"+grants)}
 	}
 	if err == nil {
