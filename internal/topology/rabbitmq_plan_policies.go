@@ -65,10 +65,14 @@ func (pl *rabbitPlanner) ensurePolicy(wanted RabbitPolicy) *Change {
 	return change
 }
 
-func (pl *rabbitPlanner) dropSteering(queue string) {
+// dropSteering returns nil when there is none.
+func (pl *rabbitPlanner) dropSteering(queue string) *Change {
 	if p, exists := pl.live.policies.byName[steeringName(queue)]; exists && p.Pattern == ExactPattern(queue) {
-		pl.add(Delete, policyObject(p.Name), DeletePolicy{Name: p.Name}, "").Routine = true
+		change := pl.add(Delete, policyObject(p.Name), DeletePolicy{Name: p.Name}, "")
+		change.Routine = true
+		return change
 	}
+	return nil
 }
 
 // planSteering leads the rejects of a queue that Waybill did not make into the ladder. It does not
@@ -126,22 +130,32 @@ func (pl *rabbitPlanner) planDeadLetterPolicy() {
 	if q != nil && q.Arguments["x-"+keyDeliveryLimit] == nil && pl.live.Version.LimitsDeliveries() {
 		keys[keyDeliveryLimit] = noLimit
 	}
+	var change *Change
 	if len(keys) == 0 {
-		pl.dropSteering(name)
-		return
+		change = pl.dropSteering(name)
+	} else {
+		change = pl.ensurePolicy(pl.live.steering(name, Quorum, keys))
 	}
-	change := pl.ensurePolicy(pl.live.steering(name, Quorum, keys))
 	if change == nil || q == nil {
 		return
 	}
-	before := Forever
-	if ttl, ok := pl.live.policies.byName[steeringName(name)].Definition.Number(keyMessageTTL); ok {
-		before = time.Duration(ttl) * time.Millisecond
+	before, cause := pl.live.policies.byName[steeringName(name)].retention(), ""
+	if displaced := pl.live.displaced(name, Quorum); retention == Forever && change.Action != Create {
+		// With no retention of Waybill's own, that of the policy which it displaced comes into force.
+		retention, cause = displaced.retention(), ", unless the queue is first excluded from broker policy "+displaced.Name
 	}
 	if change.Routine = retention >= before; !change.Routine {
 		change.Description = fmt.Sprintf("shorten the retention of queue %s from %s to %s", name, delivery.FormatDuration(before), delivery.FormatDuration(retention))
-		change.Risk = "dead letters will be deleted after " + delivery.FormatDuration(retention)
+		change.Risk = "dead letters will be deleted after " + delivery.FormatDuration(retention) + cause
 	}
+}
+
+// retention is Forever for a policy that expires no message.
+func (p RabbitPolicy) retention() time.Duration {
+	if ttl, ok := p.Definition.Number(keyMessageTTL); ok && ttl < Forever.Milliseconds() {
+		return time.Duration(ttl) * time.Millisecond
+	}
+	return Forever
 }
 
 // release makes a queue route its held dead letters again, which any change of its policy does. The

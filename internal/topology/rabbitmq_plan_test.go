@@ -133,6 +133,29 @@ func TestOnlyAShorterRetentionOfAnExistingQueueNeedsApproval(t *testing.T) {
 	}
 }
 
+func TestKeepingDeadLettersForeverDoesNotHandThemToAnotherPolicysExpiryUnasked(t *testing.T) {
+	t.Parallel()
+	for name, hasOwnLimit := range map[string]bool{"the policy goes": true, "the policy stays to lift the delivery limit": false} {
+		m, p := newRabbitModel(t), rabbitPolicy(2, time.Second)
+		p.DeadLetterRetention = 30 * delivery.Day
+		m.apply(PutPolicy{Name: "tidy", Pattern: `\.dlq$`, ApplyTo: "queues", Definition: Table{"message-ttl": 3_600_000.0}})
+		m.converge(p)
+		if !hasOwnLimit {
+			delete(m.queues["q.dlq"].Arguments, "x-delivery-limit")
+			m.converge(p)
+		}
+
+		p.DeadLetterRetention = Forever
+		changes := m.plan(p).Changes
+		require.Len(t, changes, 1, name)
+		assert.Equal(t, "shorten the retention of queue q.dlq from 30d to 1h", changes[0].Description, name)
+		assert.Contains(t, changes[0].Risk, "excluded from broker policy tidy", name)
+
+		m.apply(DeletePolicy{Name: "tidy"})
+		assert.Empty(t, m.plan(p).Changes[0].Risk, name)
+	}
+}
+
 func TestSteeringCarriesOnTheDisplacedPolicyAndIsChangedInPlace(t *testing.T) {
 	t.Parallel()
 	m, p := newRabbitModel(t), rabbitPolicy(2, time.Second)
