@@ -96,6 +96,9 @@ func TestRabbitMQFindings(t *testing.T) {
 			Delivery, Unknown, "consumers cannot be listed: off"},
 		"a consumer is counted but not listed": {nil, func(c *rabbitCase) { c.queue("q").Counts.Consumers = 2 },
 			Delivery, Declared, "the broker has yet to list every consumer"},
+		"an unlisted consumer may not retry in place": {perKey, func(c *rabbitCase) {
+			c.queue("q").Consumers, c.queue("q").Counts.Consumers = library, 2
+		}, Retry, Declared, "5 attempts: 5s, 25s, 125s, 10m apart, in place, by the library or the dispatcher"},
 		"the broker's own consumer timeout": {nil, func(c *rabbitCase) { c.queue("q").Consumers[0].Timeout = 20 * time.Second },
 			Delivery, AtRisk, "processing.timeout is 30s, and the broker waits 20s for an ack"},
 		"a transient queue": {nil, func(c *rabbitCase) { c.queue("q").Type, c.queue("q").Transient = topology.Classic, true },

@@ -54,7 +54,7 @@ func (a *rabbitAudit) delivery() {
 		a.ackDeadline()
 	}
 	switch {
-	case q.Counts != nil && q.Counts.Consumers > len(q.Consumers):
+	case a.consumersUnlisted():
 		a.Unsettled = true
 		a.find(Delivery, Declared, ReasonConsumersUnseen, "the broker has yet to list every consumer")
 	case len(q.Consumers) == 0:
@@ -66,6 +66,11 @@ func (a *rabbitAudit) delivery() {
 	default:
 		a.find(Delivery, Verified, ReasonConsumersAck, "every consumer acks by hand, prefetch %s", prefetchRange(q.Consumers))
 	}
+}
+
+// consumersUnlisted reports whether the broker counts more consumers of the queue than it has listed.
+func (a *rabbitAudit) consumersUnlisted() bool {
+	return a.source.Counts != nil && a.source.Counts.Consumers > len(a.source.Consumers)
 }
 
 func prefetchRange(consumers []topology.RabbitConsumer) string {

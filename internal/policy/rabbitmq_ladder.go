@@ -146,7 +146,7 @@ func (a *rabbitAudit) retriesInPlace() {
 		return
 	}
 	state := Verified
-	if len(a.source.Consumers) == 0 {
+	if len(a.source.Consumers) == 0 || a.consumersUnlisted() {
 		state = Declared
 	}
 	a.find(Retry, state, ReasonRetriesInPlace, "%s, in place, by the library or the dispatcher", schedule(a.policy))
