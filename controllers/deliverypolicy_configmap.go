@@ -45,6 +45,21 @@ func (a *auditor) syncConfigMap(ctx context.Context, t *task) error {
 	return nil
 }
 
+// hasAddress reports whether the policy's ConfigMap already leads where its connection does.
+func hasAddress(ctx context.Context, reader client.Reader, e *entry) bool {
+	var stored corev1.ConfigMap
+	key := client.ObjectKey{Namespace: e.resource.Namespace, Name: deliveryConfigMapName(e.resource.Name)}
+	if reader.Get(ctx, key, &stored, client.UnsafeDisableDeepCopy) != nil {
+		return false
+	}
+	given, err := delivery.ParseSettings(func(key string) string { return stored.Data[key] })
+	if k := e.declared.Kafka; k != nil {
+		return err == nil && given.Kafka != nil && slices.Equal(given.Kafka.BootstrapServers, k.BootstrapServers)
+	}
+	r := e.declared.RabbitMQ
+	return err == nil && given.RabbitMQ != nil && given.RabbitMQ.URL == r.URL && given.RabbitMQ.VHost == r.VHost
+}
+
 func (a *auditor) updateConfigMap(ctx context.Context, t *task, key client.ObjectKey) error {
 	var stored corev1.ConfigMap
 	if err := a.live.Get(ctx, key, &stored); err != nil {

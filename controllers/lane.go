@@ -193,13 +193,13 @@ func (l *lane) connect(ctx context.Context) error {
 		now.cluster, err = l.identify(ctx, resource)
 	} else if isGone(err) {
 		l.broker.Close()
-		l.registry.setCluster(l.connection, topology.Cluster{})
+		l.registry.setCluster(l.connection, revision{}, topology.Cluster{})
 	}
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	if now.down = asProblem(err, v1alpha1.ReasonBrokerError); err == nil {
-		l.registry.setCluster(l.connection, now.cluster)
+		l.registry.setCluster(l.connection, revisionOf(resource), now.cluster)
 	}
 	if l.health.Swap(&now) == nil {
 		close(l.tried)
@@ -253,9 +253,13 @@ func (l *lane) withBroker(tasks []*task, f func(broker)) *topology.Problem {
 		}
 	})
 	if !served {
-		return &topology.Problem{Reason: v1alpha1.ReasonProgressing, Message: "connecting to the broker"}
+		return connecting()
 	}
 	return nil
+}
+
+func connecting() *topology.Problem {
+	return &topology.Problem{Reason: v1alpha1.ReasonProgressing, Message: "connecting to the broker"}
 }
 
 // timedReading is a reading, and when it began.

@@ -48,7 +48,7 @@ func leadTo(t *testing.T, l *lane, to *countedCluster) error {
 	l.options.openBroker = func(delivery.Connection) (broker, error) { return to, nil }
 	cluster, err := l.identify(t.Context(), &v1alpha1.BrokerConnection{Spec: kafkaSpec([]string{to.id})})
 	if err == nil {
-		l.registry.setCluster(l.connection, cluster)
+		l.registry.setCluster(l.connection, revision{uid: "connection"}, cluster)
 	}
 	return err
 }

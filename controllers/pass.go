@@ -143,7 +143,7 @@ func (l *lane) prepare(ctx context.Context, t *task) bool {
 		return l.prepareDeletion(ctx, t)
 	}
 	err := l.setFinalizer(ctx, t.resource, v1alpha1.FinalizerDelete, t.resource.Spec.DeletionPolicy == v1alpha1.DeletionDelete)
-	if err == nil && t.refusal == nil {
+	if err == nil && t.refusal == nil && !t.awaitsCluster {
 		err = l.syncConfigMap(ctx, t)
 	}
 	t.failInKubernetes(err)
@@ -169,7 +169,9 @@ func (l *lane) finish(ctx context.Context, t *task) {
 		if k := t.policy.Kafka; k != nil && o.Unreadable == nil && !slices.Equal(k.RetiredRetryTopics, t.memory.retired) {
 			t.fail(l.syncConfigMap(ctx, t), v1alpha1.ReasonChildFailed)
 		}
-		if t.memory.everApplied() || o.Settled() && o.Decision.Blocked == nil {
+		// To stop a dispatcher takes no address.
+		held := t.awaitsCluster && t.resource.Spec.Dispatch != nil && !t.resource.Spec.Suspend
+		if !held && (t.memory.everApplied() || o.Settled() && o.Decision.Blocked == nil) {
 			findings, err := l.syncDispatcher(ctx, t.resource, t.policy, t.access)
 			t.fail(err, v1alpha1.ReasonChildFailed)
 			o.Findings = findings

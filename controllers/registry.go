@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -37,10 +38,22 @@ type registry struct {
 	expires time.Time
 	// clusters are known here a moment before the connections' status has them.
 	clusters map[types.NamespacedName]topology.Cluster
+	// answered has the revision of each connection through which its cluster last answered.
+	answered map[types.NamespacedName]revision
+}
+
+// revision is one spec of one BrokerConnection.
+type revision struct {
+	uid        types.UID
+	generation int64
+}
+
+func revisionOf(connection *v1alpha1.BrokerConnection) revision {
+	return revision{connection.UID, connection.Generation}
 }
 
 func newRegistry(reader client.Reader) *registry {
-	r := &registry{reader: reader, clusters: map[types.NamespacedName]topology.Cluster{}}
+	r := &registry{reader: reader, clusters: map[types.NamespacedName]topology.Cluster{}, answered: map[types.NamespacedName]revision{}}
 	r.last.Store(&view{})
 	r.invalidate()
 	return r
@@ -81,15 +94,17 @@ func (r *registry) notice(ctx context.Context, resource *v1alpha1.DeliveryPolicy
 }
 
 // setCluster with the zero cluster forgets the connection.
-func (r *registry) setCluster(connection types.NamespacedName, cluster topology.Cluster) {
+func (r *registry) setCluster(connection types.NamespacedName, through revision, cluster topology.Cluster) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if known := r.clusters[connection]; known.ID == cluster.ID && slices.Equal(known.Addresses, cluster.Addresses) {
+	if known := r.clusters[connection]; known.ID == cluster.ID && slices.Equal(known.Addresses, cluster.Addresses) && r.answered[connection] == through {
 		return
 	}
 	r.invalidate()
+	r.answered[connection] = through
 	if r.clusters[connection] = cluster; cluster.ID == "" {
 		delete(r.clusters, connection)
+		delete(r.answered, connection)
 	}
 }
 
@@ -124,7 +139,7 @@ func (r *registry) current(ctx context.Context) (*view, []*entry, error) {
 		return nil, nil, fmt.Errorf("list DeliveryPolicies and BrokerConnections: %w", err)
 	}
 	next := &view{
-		scopes:  r.scopes(connections.Items),
+		scopes: r.scopes(connections.Items), answered: maps.Clone(r.answered),
 		entries: make(map[types.NamespacedName]*entry, len(policies.Items)), byConnection: map[types.NamespacedName][]*entry{},
 	}
 	entries, accesses := make([]*entry, len(policies.Items)), map[accessKey]accessResult{}
@@ -184,14 +199,16 @@ func resolve(ctx context.Context, reader client.Reader, v *view, resource *v1alp
 	connection := e.access.Connection
 	e.scope = v.scope(connection)
 	if before != nil && before.declared != nil && before.resource.Generation == resource.Generation &&
-		before.access.Connection.UID == connection.UID && before.access.Connection.Generation == connection.Generation {
+		revisionOf(before.access.Connection) == revisionOf(connection) {
 		e.declared, e.claims = before.declared, before.claims
-		return e
-	}
-	declared, err := policy.Resolve(resource, e.access)
-	if e.refusal = asProblem(err, v1alpha1.ReasonInvalidSpec); err == nil {
+	} else {
+		declared, err := policy.Resolve(resource, e.access)
+		if e.refusal = asProblem(err, v1alpha1.ReasonInvalidSpec); err != nil {
+			return e
+		}
 		e.declared, e.claims = declared, claimsOf(declared)
 	}
+	e.awaitsCluster = v.answered[e.connection] != revisionOf(connection) && e.memory.everApplied() && !hasAddress(ctx, reader, e)
 	return e
 }
 
@@ -203,5 +220,5 @@ func moved(before, now *entry) bool {
 	if before.refusal != nil || now.refusal != nil {
 		return before.refusal == nil || now.refusal == nil || *before.refusal != *now.refusal
 	}
-	return before.sourceTopic() != now.sourceTopic()
+	return before.sourceTopic() != now.sourceTopic() || before.awaitsCluster && !now.awaitsCluster
 }

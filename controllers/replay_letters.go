@@ -52,6 +52,8 @@ func (r *DeadLetterReplayReconciler) startLetters(ctx context.Context, resource 
 	obstacle, final := "", false
 	if e.refusal != nil {
 		obstacle = "DeliveryPolicy " + target.Name + " is not accepted: " + e.refusal.Message
+	} else if e.awaitsCluster {
+		obstacle = e.access.String() + " has yet to reach a broker at its new address: see its condition Ready"
 	} else if obstacle, final = policy.ReplayObstacle(delivery.Action(resource.Spec.Action), &target, e.declared); obstacle == "" {
 		// The manager acts with the rights that the policy's own pods would have, never with a shared connection's.
 		if connection, err = r.ownConnection(ctx, e.access, target.Spec.CredentialsSecretRef); err != nil {

@@ -109,6 +109,9 @@ func (t *task) judge(seen timedReading, unreadable *topology.Problem) {
 	if t.policy == nil {
 		return
 	}
+	if t.awaitsCluster && unreadable == nil {
+		unreadable = connecting() // the reading came through the old address
+	}
 	if o.Unreadable = unreadable; unreadable != nil {
 		o.Report, o.Decision, o.Drift = policy.Report{}, policy.Decision{}, nil
 		return

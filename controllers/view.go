@@ -24,6 +24,9 @@ type entry struct {
 	claims   []topology.Claim
 	scope    policy.Scope
 	refusal  *topology.Problem
+	// awaitsCluster says that the connection has a new address, at which no broker has answered yet.
+	// Nothing may use it, since the policy's names may be another's there.
+	awaitsCluster bool
 	// topic is set for an accepted Kafka policy.
 	topic  *sharedTopic
 	memory *memory
@@ -50,6 +53,8 @@ func (e *entry) sourceTopic() topology.TopicSettings {
 // that the cost of one does not grow with the number of the rest.
 type view struct {
 	scopes map[types.NamespacedName]policy.Scope
+	// answered has the revision of each connection that its scope was learnt through.
+	answered map[types.NamespacedName]revision
 
 	mu           sync.RWMutex
 	entries      map[types.NamespacedName]*entry
