@@ -3,7 +3,7 @@
 NODES ?= 3
 PKGS ?= ./...
 TESTFLAGS ?=
-BENCH ?= $(filter-out report,$(notdir $(patsubst %/,%,$(wildcard test/bench/*/))))
+BENCH ?= $(filter-out apiserver report,$(notdir $(patsubst %/,%,$(wildcard test/bench/*/))))
 BENCHFLAGS ?=
 IMAGE ?= waybill:dev
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 
 	"github.com/waybill-operator/waybill/api/v1alpha1"
 	"github.com/waybill-operator/waybill/hack/sandbox"
+	"github.com/waybill-operator/waybill/test/bench/apiserver"
 	"github.com/waybill-operator/waybill/test/bench/report"
 )
 
@@ -22,7 +22,7 @@ func (b *bench) audit(ctx context.Context, broker target, policies int) error {
 		return err
 	}
 	// kubectl finds the plugin and starts it, as it does for a user.
-	if err := os.Setenv("PATH", filepath.Join(b.root, "bin")+string(os.PathListSeparator)+os.Getenv("PATH")); err != nil {
+	if err := os.Setenv("PATH", b.Bin+string(os.PathListSeparator)+os.Getenv("PATH")); err != nil {
 		return err
 	}
 	subjects := []struct {
@@ -30,11 +30,11 @@ func (b *bench) audit(ctx context.Context, broker target, policies int) error {
 		run             func() (string, error)
 		seconds         []float64
 	}{
-		{name: "kubectl waybill audit -A", perPolicy: "  DeliveryPolicy " + namespace + "/", run: func() (string, error) {
-			return b.env.TryKubectl("", "waybill", "audit", "-A")
+		{name: "kubectl waybill audit -A", perPolicy: "  DeliveryPolicy " + apiserver.Namespace + "/", run: func() (string, error) {
+			return b.TryKubectl("", "waybill", "audit", "-A")
 		}},
 		{name: "kubectl get dpol -A -o json", perPolicy: `"kind": "DeliveryPolicy"`, run: func() (string, error) {
-			return b.env.TryKubectl("", "get", "dpol", "-A", "-o", "json")
+			return b.TryKubectl("", "get", "dpol", "-A", "-o", "json")
 		}},
 	}
 	// The first round fills kubectl's discovery cache and the page cache, and is not counted.
@@ -74,12 +74,12 @@ func (b *bench) copyPolicy(ctx context.Context, broker target, copies int) error
 	for i := range copies {
 		writes.Go(func() error {
 			p := original.DeepCopy()
-			p.ObjectMeta = named(fmt.Sprintf("%s-%d", policyName, i))
-			if err := b.client.Create(ctx, p); err != nil {
+			p.ObjectMeta = apiserver.Named(fmt.Sprintf("%s-%d", policyName, i))
+			if err := b.Client.Create(ctx, p); err != nil {
 				return err
 			}
 			original.Status.DeepCopyInto(&p.Status)
-			return b.client.Status().Update(ctx, p)
+			return b.Client.Status().Update(ctx, p)
 		})
 	}
 	return writes.Wait()

@@ -15,6 +15,7 @@ import (
 	"github.com/waybill-operator/waybill/api/v1alpha1"
 	"github.com/waybill-operator/waybill/internal/topology"
 	"github.com/waybill-operator/waybill/pkg/delivery"
+	"github.com/waybill-operator/waybill/test/bench/apiserver"
 )
 
 type kafkaTarget struct {
@@ -50,8 +51,8 @@ func (k *kafkaTarget) close() error {
 
 func (k *kafkaTarget) resources() []client.Object {
 	return []client.Object{
-		&v1alpha1.BrokerConnection{ObjectMeta: named("kafka"), Spec: v1alpha1.BrokerConnectionSpec{Kafka: &v1alpha1.KafkaConnection{BootstrapServers: k.brokers}}},
-		&v1alpha1.DeliveryPolicy{ObjectMeta: named(policyName), Spec: v1alpha1.DeliveryPolicySpec{
+		&v1alpha1.BrokerConnection{ObjectMeta: apiserver.Named("kafka"), Spec: v1alpha1.BrokerConnectionSpec{Kafka: &v1alpha1.KafkaConnection{BootstrapServers: k.brokers}}},
+		&v1alpha1.DeliveryPolicy{ObjectMeta: apiserver.Named(policyName), Spec: v1alpha1.DeliveryPolicySpec{
 			ConnectionRef: v1alpha1.ConnectionRef{Name: "kafka"}, Durability: &v1alpha1.Durability{Replicas: 1},
 			Kafka: &v1alpha1.KafkaSubscription{Topic: k.name, ConsumerGroup: k.name, Partitions: 3},
 		}},

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/waybill-operator/waybill/hack/sandbox"
+	"github.com/waybill-operator/waybill/test/bench/apiserver"
 	"github.com/waybill-operator/waybill/test/bench/report"
 )
 
@@ -22,7 +23,7 @@ import (
 const patience = 15 * time.Minute
 
 type bench struct {
-	*cluster
+	cluster
 	report *report.Report
 }
 
@@ -59,10 +60,10 @@ func run() (err error) {
 		return err
 	}
 	b := &bench{report: report.New("operations")}
-	if b.cluster, err = startCluster(); err != nil {
+	if b.Server, err = apiserver.Start(); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, b.close()) }()
+	defer func() { err = errors.Join(err, b.Stop()) }()
 
 	name := fmt.Sprintf("bench-%d", time.Now().UnixNano())
 	kafka, err := newKafka(endpoints.KafkaBrokers, name)

@@ -15,6 +15,7 @@ import (
 	"github.com/waybill-operator/waybill/api/v1alpha1"
 	"github.com/waybill-operator/waybill/hack/sandbox"
 	"github.com/waybill-operator/waybill/internal/topology"
+	"github.com/waybill-operator/waybill/test/bench/apiserver"
 )
 
 const queue = "orders"
@@ -47,11 +48,11 @@ func (r *rabbitTarget) close() error {
 
 func (r *rabbitTarget) resources() []client.Object {
 	return []client.Object{
-		&corev1.Secret{ObjectMeta: named("rabbitmq"), StringData: map[string]string{"username": r.endpoints.Username, "password": r.endpoints.Password}},
-		&v1alpha1.BrokerConnection{ObjectMeta: named("rabbitmq"), Spec: v1alpha1.BrokerConnectionSpec{RabbitMQ: &v1alpha1.RabbitMQConnection{
+		&corev1.Secret{ObjectMeta: apiserver.Named("rabbitmq"), StringData: map[string]string{"username": r.endpoints.Username, "password": r.endpoints.Password}},
+		&v1alpha1.BrokerConnection{ObjectMeta: apiserver.Named("rabbitmq"), Spec: v1alpha1.BrokerConnectionSpec{RabbitMQ: &v1alpha1.RabbitMQConnection{
 			URL: "amqp://" + r.endpoints.Addrs[0], ManagementURL: r.endpoints.ManagementURL, VHost: r.vhost, SecretRef: v1alpha1.SecretRef{Name: "rabbitmq"},
 		}}},
-		&v1alpha1.DeliveryPolicy{ObjectMeta: named(policyName), Spec: v1alpha1.DeliveryPolicySpec{
+		&v1alpha1.DeliveryPolicy{ObjectMeta: apiserver.Named(policyName), Spec: v1alpha1.DeliveryPolicySpec{
 			ConnectionRef: v1alpha1.ConnectionRef{Name: "rabbitmq"}, Durability: &v1alpha1.Durability{Replicas: 1},
 			RabbitMQ: &v1alpha1.RabbitMQSubscription{Queue: queue}, Retry: &v1alpha1.Retry{MaxAttempts: 1},
 		}},

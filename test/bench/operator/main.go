@@ -71,7 +71,7 @@ func run() (err error) {
 	if b.cluster, err = startCluster(ctx, endpoints.RabbitMQ); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, b.close()) }()
+	defer func() { err = errors.Join(err, b.Stop()) }()
 	rabbit, err := newRabbitMQ(endpoints.RabbitMQ)
 	if err != nil {
 		return err
@@ -154,7 +154,7 @@ func (b *bench) withManager(ctx context.Context, s scenario, creators int, last 
 	if err := s.reset(ctx); err != nil {
 		return 0, err
 	}
-	manager, err := b.startManager(ctx, s.connection())
+	manager, err := b.connectManager(ctx, s.connection())
 	if err != nil {
 		return 0, err
 	}

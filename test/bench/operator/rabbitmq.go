@@ -18,6 +18,7 @@ import (
 	"github.com/waybill-operator/waybill/internal/rabbitmq"
 	"github.com/waybill-operator/waybill/internal/topology"
 	"github.com/waybill-operator/waybill/pkg/delivery"
+	"github.com/waybill-operator/waybill/test/bench/apiserver"
 )
 
 const (
@@ -82,11 +83,11 @@ func (r *rabbitMQ) policy(name string) v1alpha1.DeliveryPolicySpec {
 
 // plans asks the manager's own planner what the policies need, so that the floor makes the same objects.
 func (r *rabbitMQ) plans(ctx context.Context, names []string) (<-chan topology.Plan, error) {
-	access := policy.Access{Namespace: namespace, Connection: &v1alpha1.BrokerConnection{ObjectMeta: named(connectionName), Spec: r.connection()}}
+	access := policy.Access{Namespace: apiserver.Namespace, Connection: &v1alpha1.BrokerConnection{ObjectMeta: apiserver.Named(connectionName), Spec: r.connection()}}
 	policies := make([]*topology.Policy, len(names))
 	for i, name := range names {
 		var err error
-		if policies[i], err = policy.Resolve(&v1alpha1.DeliveryPolicy{ObjectMeta: named(name), Spec: r.policy(name)}, access); err != nil {
+		if policies[i], err = policy.Resolve(&v1alpha1.DeliveryPolicy{ObjectMeta: apiserver.Named(name), Spec: r.policy(name)}, access); err != nil {
 			return nil, err
 		}
 	}
