@@ -6,6 +6,7 @@ import (
 
 	"github.com/waybill-operator/waybill/internal/policy"
 	"github.com/waybill-operator/waybill/internal/topology"
+	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
 // broker is what a pass needs of one connection's client. It is safe for concurrent use, and
@@ -36,4 +37,11 @@ type reading interface {
 	PlanDeletion(p *topology.Policy, namedByOthers func(topology.Object) bool) topology.Plan
 	// PlanRelease lists what must happen before a policy whose last plan was Throttled may go.
 	PlanRelease(p *topology.Policy) topology.Plan
+}
+
+func openBroker(c delivery.Connection) (broker, error) {
+	if c.Kafka != nil {
+		return newKafkaBroker(c)
+	}
+	return newRabbitMQBroker(c)
 }

@@ -67,7 +67,7 @@ func (l *lane) release(ctx context.Context, t *task) {
 // holdForThrottle keeps the finalizer on from before a throttle is set until a reading shows that it is gone.
 func (l *lane) holdForThrottle(ctx context.Context, t *task) error {
 	o := &t.outcome
-	if t.deleting() || t.policy == nil || !t.plan.Throttled && (!o.Settled() || o.Decision.Blocked != nil) {
+	if t.deleting() || t.policy == nil || !t.plan.Throttled && !o.Complete() {
 		return nil
 	}
 	return l.setFinalizer(ctx, t.resource, v1alpha1.FinalizerThrottle, t.plan.Throttled)

@@ -42,7 +42,7 @@ func (a *auditor) syncDispatcher(ctx context.Context, resource *v1alpha1.Deliver
 	return []policy.Finding{idle}, nil
 }
 
-// stopDispatcher removes the dispatcher, if there is one, of a policy that is refused or being deleted.
+// stopDispatcher removes a policy's dispatcher, if there is one.
 func (a *auditor) stopDispatcher(ctx context.Context, resource *v1alpha1.DeliveryPolicy) error {
 	return a.removeWorkload(ctx, resource, child.ComponentDispatcher)
 }

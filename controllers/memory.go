@@ -192,7 +192,7 @@ func (m *memory) remember(t *task, status v1alpha1.DeliveryPolicyStatus) {
 	if o.Refusal == nil && o.Unreadable == nil {
 		m.lastRead = o.Now
 		now = counts{o.Now, o.Report.Depth, o.Report.Lag, o.Report.DeadLetters, o.Report.OldestDeadLetter}
-		if o.Settled() && o.Decision.Blocked == nil {
+		if o.Complete() {
 			m.settled = new(intentOf(t))
 		}
 	}

@@ -35,6 +35,7 @@ func (b reticentBroker) Cluster(ctx context.Context) (topology.Cluster, error) {
 func TestNoConsumerOrReplayGetsANewAddressBeforeItsBrokerHasAnswered(t *testing.T) {
 	t.Parallel()
 	h, v := newStoppedHarness(t), testenv.RabbitMQ(t)
+	require.Greater(t, len(v.Addrs), 1, "another node gives the new address")
 	before, after := "amqp://"+v.Addrs[0], "amqp://"+v.Addrs[1]
 	var answers atomic.Bool
 	h.Options.Image.Name = testImage

@@ -155,7 +155,7 @@ func (l *lane) finish(ctx context.Context, t *task) {
 	o := &t.outcome
 	switch {
 	case t.deleting():
-		if o.Settled() && o.Decision.Blocked == nil {
+		if o.Complete() {
 			l.release(ctx, t)
 			return
 		}
@@ -171,7 +171,7 @@ func (l *lane) finish(ctx context.Context, t *task) {
 		}
 		// To stop a dispatcher takes no address.
 		held := t.awaitsCluster && t.resource.Spec.Dispatch != nil && !t.resource.Spec.Suspend
-		if !held && (t.memory.everApplied() || o.Settled() && o.Decision.Blocked == nil) {
+		if !held && (t.memory.everApplied() || o.Complete()) {
 			findings, err := l.syncDispatcher(ctx, t.resource, t.policy, t.access)
 			t.fail(err, v1alpha1.ReasonChildFailed)
 			o.Findings = findings

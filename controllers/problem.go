@@ -7,22 +7,7 @@ import (
 
 	"github.com/waybill-operator/waybill/api/v1alpha1"
 	"github.com/waybill-operator/waybill/internal/topology"
-	"github.com/waybill-operator/waybill/pkg/delivery"
 )
-
-func openBroker(c delivery.Connection) (broker, error) {
-	if c.Kafka != nil {
-		return newKafkaBroker(c)
-	}
-	return newRabbitMQBroker(c)
-}
-
-func claimsOf(p *topology.Policy) []topology.Claim {
-	if p.Kafka != nil {
-		return topology.KafkaClaims(p)
-	}
-	return topology.RabbitMQClaims(p)
-}
 
 // asProblem gives an error the shape of a condition, with the given reason unless it has its own.
 func asProblem(err error, reason string) *topology.Problem {
@@ -39,4 +24,11 @@ func asProblem(err error, reason string) *topology.Problem {
 		}
 	}
 	return &topology.Problem{Reason: reason, Message: err.Error()}
+}
+
+func invalidSecret(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &topology.Problem{Reason: v1alpha1.ReasonSecretInvalid, Message: err.Error()}
 }

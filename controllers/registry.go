@@ -206,7 +206,7 @@ func resolve(ctx context.Context, reader client.Reader, v *view, resource *v1alp
 		if e.refusal = asProblem(err, v1alpha1.ReasonInvalidSpec); err != nil {
 			return e
 		}
-		e.declared, e.claims = declared, claimsOf(declared)
+		e.declared, e.claims = declared, topology.Claims(declared)
 	}
 	e.awaitsCluster = v.answered[e.connection] != revisionOf(connection) && e.memory.everApplied() && !hasAddress(ctx, reader, e)
 	return e

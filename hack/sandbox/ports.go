@@ -5,12 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"net"
-	"slices"
 	"strconv"
-	"strings"
 	"sync"
 )
 
@@ -69,20 +66,4 @@ func dial(ctx context.Context, addr string) error {
 		return err
 	}
 	return conn.Close()
-}
-
-// keyValues renders settings one to a line. A later map overrides an earlier one, and an empty
-// value removes its key.
-func keyValues(format string, layers ...map[string]string) string {
-	merged := map[string]string{}
-	for _, layer := range layers {
-		maps.Copy(merged, layer)
-	}
-	var text strings.Builder
-	for _, key := range slices.Sorted(maps.Keys(merged)) {
-		if merged[key] != "" {
-			fmt.Fprintf(&text, format+"\n", key, merged[key])
-		}
-	}
-	return text.String()
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"strings"
 	"sync"
@@ -279,17 +278,4 @@ func (g Group) Kill() error {
 		errs = append(errs, p.Kill())
 	}
 	return errors.Join(errs...)
-}
-
-// WriteFiles makes a folder, for its owner alone, with the given files.
-func WriteFiles(dir string, files map[string]string) error {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	for name, text := range files {
-		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
-			return err
-		}
-	}
-	return nil
 }

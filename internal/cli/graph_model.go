@@ -53,7 +53,7 @@ func graphOf(s *snapshot) *graph {
 	}
 	for _, c := range s.connections {
 		if c.Status.ClusterID != "" {
-			g.scopes[types.NamespacedName{Namespace: c.Namespace, Name: c.Name}] = policy.Scope{ClusterID: c.Status.ClusterID, VHost: vhostOf(c.Spec)}
+			g.scopes[types.NamespacedName{Namespace: c.Namespace, Name: c.Name}] = policy.Scope{ClusterID: c.Status.ClusterID, VHost: policy.VHost(c.Spec)}
 		}
 	}
 	for i := range s.relays {
@@ -64,13 +64,6 @@ func graphOf(s *snapshot) *graph {
 	}
 	g.keepWanted()
 	return g
-}
-
-func vhostOf(spec v1alpha1.BrokerConnectionSpec) string {
-	if spec.RabbitMQ == nil {
-		return ""
-	}
-	return policy.VHost(spec)
 }
 
 // scope is the cluster that a connection leads to, or the connection itself if that is not known.

@@ -216,11 +216,7 @@ func (pl *planner) resolvePolicy(r *plannedResource, resource *v1alpha1.Delivery
 	if err != nil {
 		return err
 	}
-	claims := topology.RabbitMQClaims
-	if p.Kafka != nil {
-		claims = topology.KafkaClaims
-	}
-	if err := pl.owners.Claim(scopeOf(resource), p, claims(p)); err != nil {
+	if err := pl.owners.Claim(scopeOf(resource), p, topology.Claims(p)); err != nil {
 		return err
 	}
 	r.policy = p

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
@@ -97,17 +96,12 @@ func (a *kafkaAudit) lossy() v1alpha1.State {
 // unread records that a hop rests on something that could not be read.
 func (a *kafkaAudit) unread(hop Hop, reason string, object topology.Object, err error) {
 	remedy := err.Error()
-	if isDenied(err) {
+	if topology.HasReason(err, topology.ReasonPermissionDenied) {
 		reason = topology.ReasonPermissionDenied
 	} else {
 		a.report.Unsettled = true
 	}
 	a.add(hop, Unknown, reason, remedy, "%s could not be read", object)
-}
-
-func isDenied(err error) bool {
-	problem, ok := errors.AsType[*topology.Problem](err)
-	return ok && problem.Reason == topology.ReasonPermissionDenied
 }
 
 func topicObject(t *topology.TopicState) topology.Object {

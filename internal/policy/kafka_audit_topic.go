@@ -61,7 +61,7 @@ func (a *kafkaAudit) auditLiveness(hop Hop, t *topology.TopicState) {
 			"topic %s has no leader for %s", t.Name, partitionsOf(t, offline))
 	case t.OffsetsErr() != nil:
 		a.unread(hop, ReasonTopicUnread, topicObject(t), t.OffsetsErr())
-	case t.MovesErr != nil && !isDenied(t.MovesErr):
+	case t.MovesErr != nil && !topology.HasReason(t.MovesErr, topology.ReasonPermissionDenied):
 		a.report.Unsettled = true
 		a.add(hop, Unknown, ReasonTopicUnread, "check the cluster's controller quorum",
 			"the controller does not answer, so what the brokers say of replicas may be old")

@@ -46,6 +46,10 @@ func (o *Outcome) Settled() bool {
 	return o.Unreadable == nil && o.Failure == nil && len(o.Decision.Apply) == 0 && o.Decision.Waiting == ""
 }
 
+// Complete reports whether the outcome is settled with no obstacle left. Changes that wait for
+// approval, or are contested, do not count.
+func (o *Outcome) Complete() bool { return o.Settled() && o.Decision.Blocked == nil }
+
 // Status is the status after an outcome. Created and Bookkeeping are carried over.
 func Status(resource *v1alpha1.DeliveryPolicy, previous v1alpha1.DeliveryPolicyStatus, o *Outcome) v1alpha1.DeliveryPolicyStatus {
 	s := v1alpha1.DeliveryPolicyStatus{
@@ -124,7 +128,7 @@ func audited(s *v1alpha1.DeliveryPolicyStatus, resource *v1alpha1.DeliveryPolicy
 	if o.Unreadable == nil {
 		s.LastAuditTime = new(metav1.NewTime(o.Now).Rfc3339Copy())
 		listChanges(s, resource, o)
-		if p.Management == topology.Observe || o.Settled() && o.Decision.Blocked == nil {
+		if p.Management == topology.Observe || o.Complete() {
 			s.AppliedGeneration = resource.Generation
 		}
 	}

@@ -89,8 +89,13 @@ func token(parts ...any) string {
 	return hex.EncodeToString(sum[:5])
 }
 
+// Tokens lists the approvals or acknowledgements in one of a policy's annotations.
+func Tokens(resource *v1alpha1.DeliveryPolicy, annotation string) []string {
+	return strings.Fields(strings.ReplaceAll(resource.Annotations[annotation], ",", " "))
+}
+
 func listed(resource *v1alpha1.DeliveryPolicy, annotation, value string) bool {
-	return slices.Contains(strings.Fields(strings.ReplaceAll(resource.Annotations[annotation], ",", " ")), value)
+	return slices.Contains(Tokens(resource, annotation), value)
 }
 
 func annotateCommand(resource *v1alpha1.DeliveryPolicy, annotation, value string) string {

@@ -1,5 +1,7 @@
 package topology
 
+import "errors"
+
 // Action is what a Change does to its object.
 type Action string
 
@@ -75,6 +77,12 @@ type Problem struct {
 }
 
 func (p *Problem) Error() string { return p.Message }
+
+// HasReason reports whether err is or wraps a *Problem with the given reason.
+func HasReason(err error, reason string) bool {
+	problem, ok := errors.AsType[*Problem](err)
+	return ok && problem.Reason == reason
+}
 
 // Reasons that both brokers give.
 const (

@@ -27,3 +27,11 @@ type Claim struct {
 	// Shared marks a source topic or exchange, which any number of policies may name.
 	Shared bool
 }
+
+// Claims lists the names that a policy uses on its broker.
+func Claims(p *Policy) []Claim {
+	if p.Kafka != nil {
+		return KafkaClaims(p)
+	}
+	return RabbitMQClaims(p)
+}

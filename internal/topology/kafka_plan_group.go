@@ -107,7 +107,7 @@ func (k *kafkaPlanner) planRetirement(t *TopicState, group *GroupState, now time
 	case !sealed:
 		k.set(t, ConfigMaxMessageBytes, strconv.Itoa(sealedBytes), Change{Routine: true, Description: "seal drained retry topic " + t.Name})
 	case err != nil:
-		k.plan.Notes[sealedNote+t.Name] = now.UTC().Format(time.RFC3339)
+		k.plan.Notes[sealedNote+t.Name] = formatNote(now)
 	case now.Sub(since) < SealGrace:
 	case t.Config.ThrottleMark().Present():
 		k.release(t)
