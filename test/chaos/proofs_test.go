@@ -19,7 +19,7 @@ type proof struct {
 	route *route
 }
 
-// startProof returns when a first batch has had its effects.
+// startProof returns when a first batch has had its effects. Its confirms and acks may still be on their way.
 func startProof(t *testing.T, brokerName, pkg string, mutations ...mutation) *proof {
 	t.Parallel()
 	f := newFlow(brokerName, "Poll").withRoute(library, true)
@@ -72,10 +72,11 @@ func (p *proof) verdict() checker.Counts {
 }
 
 func TestTheCheckerCatchesASettleBeforeTheConfirm(t *testing.T) {
-	const engine, publish = "internal/relay/engine.go", "if err := e.dispatcher.dispatch("
+	// The reader settles, because the sender may still be waiting for the first batch's confirms when the link is cut.
+	const engine, offer = "internal/relay/engine.go", "e.offered.Store(&batch)"
 	p := startProof(t, rabbitMQ, relayPackage,
 		mutation{engine, "e.source.Settle(ctx, receipts)", "error(nil)"},
-		mutation{engine, publish, "if err := e.source.Settle(ctx, []any{batch.Receipt}); err != nil { return err }; " + publish})
+		mutation{engine, offer, "if err := e.source.Settle(intake, []any{batch.Receipt}); err != nil { return err }; " + offer})
 	p.flow.brokerLink.Cut()
 	p.commitBatches(1)
 	p.await("the relay to settle rows that it cannot send", "NOT EXISTS (SELECT FROM "+p.flow.table()+")")
