@@ -2,6 +2,7 @@ package main
 
 import (
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"os"
@@ -68,9 +69,10 @@ func (s *service) listen(t *testing.T) {
 	t.Cleanup(func() { _ = server.Close() })
 }
 
-// crash drops every connection, as the death and restart of the service would.
+// crash drops every connection, as the death and restart of the service would. It lists them
+// first, to spare those that the dispatcher opens once it has noticed.
 func (s *service) crash() {
-	for conn := range s.conns.Range {
+	for conn := range maps.Collect(s.conns.Range) {
 		_ = conn.(net.Conn).Close()
 	}
 }
@@ -245,9 +247,11 @@ func TestAMessageThatCrashesTheServiceDiesWithoutItsNeighbours(t *testing.T) {
 		s := start(t, broker, subscription.Settings())
 		var firstRound sync.WaitGroup
 		firstRound.Add(neighbours + 1)
+		var seen sync.Map
 		crashed := make(chan struct{})
 		s.service.answers(func(p post) int {
-			if p.attempt == 1 {
+			_, again := seen.LoadOrStore(p.id, nil)
+			if !again {
 				firstRound.Done()
 				firstRound.Wait()
 			}
@@ -255,10 +259,10 @@ func TestAMessageThatCrashesTheServiceDiesWithoutItsNeighbours(t *testing.T) {
 			case p.id == "killer":
 				time.Sleep(50 * time.Millisecond) // long enough for neighbours to join it, if they may
 				s.service.crash()
-				if p.attempt == 1 {
+				if !again {
 					close(crashed)
 				}
-			case p.attempt == 1:
+			case !again:
 				<-crashed
 			default:
 				time.Sleep(100 * time.Millisecond)
@@ -272,7 +276,8 @@ func TestAMessageThatCrashesTheServiceDiesWithoutItsNeighbours(t *testing.T) {
 		s.service.await(t, neighbours, http.StatusOK)
 		assert.Equal(t, []string{"killer"}, subscription.IDs(s.DeadLetters(t, 1)))
 		for id, got := range attempts(s.service.await(t, neighbours, http.StatusOK)) {
-			assert.Equal(t, []int{2}, got, id)
+			// The first crash costs no attempt if the request had gone on a spare connection of the pool.
+			assert.Contains(t, [][]int{{1}, {2}}, got, id)
 		}
 	})
 }

@@ -38,9 +38,11 @@ type Dispatcher struct {
 	target    *url.URL
 	token     *tokenFile
 	transport *http.Transport
-	requests  atomic.Uint64
-	hold      hold
-	suspects  *suspects
+	// unpooled opens a connection for each request, so that a break is that request's doing.
+	unpooled *http.Transport
+	requests atomic.Uint64
+	hold     hold
+	suspects *suspects
 }
 
 // New checks config and reads the token. It dials nothing.
@@ -73,21 +75,37 @@ func New(config Config) (*Dispatcher, error) {
 		MaxResponseHeaderBytes: maxAnswer,
 		DisableCompression:     true,
 	}
+	d.unpooled = d.transport.Clone()
+	d.unpooled.DisableKeepAlives = true
 	return d, nil
 }
 
-// Handle is a [delivery.Handler]. It makes at most one POST.
+// Handle is a [delivery.Handler]. It makes one POST, and a second on a new
+// connection if a pooled one broke, unless the guarantee is AtMostOnce.
 func (d *Dispatcher) Handle(ctx context.Context, message *delivery.Received) error {
 	header, err := requestHeader(&d.settings, message)
 	if err != nil {
 		return err
 	}
+	err = d.send(ctx, header, message)
+	if errors.Is(err, errPooledConnectionBroke) && d.settings.Guarantee != delivery.AtMostOnce {
+		// The message is a suspect now, and stays off the pool until the service has answered it.
+		err = d.send(ctx, header, message)
+	}
+	return err
+}
+
+func (d *Dispatcher) send(ctx context.Context, header http.Header, message *delivery.Received) error {
 	turn, err := d.suspects.await(ctx, message, d.settings.Timeout)
 	if err != nil {
 		return err
 	}
+	transport := d.transport
+	if turn.inLane {
+		transport = d.unpooled
+	}
 	if err = d.authorize(header); err == nil {
-		err = d.post(ctx, header, message.Payload)
+		err = d.post(ctx, transport, header, message.Payload)
 	}
 	turn.end(err)
 	return err

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httptrace"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -124,21 +125,61 @@ func TestAnEndlessAnswerStillAcks(t *testing.T) {
 	}).Handle(t.Context(), message("a")))
 }
 
-func TestABrokenConnectionIsOnePostAndOneAttempt(t *testing.T) {
-	t.Parallel()
-	var posts atomic.Int32
-	d := serve(t, func(_ http.ResponseWriter, r *http.Request) {
-		if r.Header.Get("Idempotency-Key") != "fine" {
-			posts.Add(1)
+// pooled returns a dispatcher whose next request finds a connection in the pool. Its service closes
+// a connection at the requests that drops picks, and posts counts those that are not to fill the pool.
+func pooled(t *testing.T, guarantee delivery.Guarantee, drops func(reused bool) bool) (d *Dispatcher, posts *atomic.Int32) {
+	var clients sync.Map
+	posts = new(atomic.Int32)
+	d = serve(t, func(_ http.ResponseWriter, r *http.Request) {
+		_, reused := clients.LoadOrStore(r.RemoteAddr, nil)
+		if r.Header.Get("Idempotency-Key") == "fill" {
+			return
+		}
+		if posts.Add(1); drops(reused) {
 			panic(http.ErrAbortHandler)
 		}
+		_, _ = io.Copy(io.Discard, r.Body)
+	}, func(c *Config) { c.Settings.Guarantee = guarantee })
+	d.transport.IdleConnTimeout = 0
+	var kept atomic.Bool
+	ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{PutIdleConn: func(err error) { kept.Store(err == nil) }})
+	testenv.WaitFor(t, "a connection in the pool", func() bool {
+		require.NoError(t, d.Handle(ctx, message("fill")))
+		return kept.Load()
 	})
-	for _, payload := range []string{"", "body"} {
-		require.NoError(t, d.Handle(t.Context(), message("fine")), "this leaves a connection in the pool")
-		m := message("drops " + payload)
+	return d, posts
+}
+
+func TestAPooledConnectionThatTheServiceClosesCostsNoAttempt(t *testing.T) {
+	t.Parallel()
+	for _, payload := range []string{"", "body", strings.Repeat("x", 8<<20)} {
+		d, posts := pooled(t, delivery.AtLeastOnce, func(reused bool) bool { return reused })
+		m := message("a")
 		m.Payload = []byte(payload)
-		assert.Equal(t, "retry", verdict(d.Handle(t.Context(), m)))
-		assert.EqualValues(t, 1, posts.Swap(0))
+		require.NoError(t, d.Handle(t.Context(), m))
+		assert.EqualValues(t, 2, posts.Load())
+		assert.Empty(t, d.suspects.ids)
+	}
+}
+
+func TestAtMostOnceNeverSendsAgain(t *testing.T) {
+	t.Parallel()
+	for _, payload := range []string{"", "body"} {
+		d, posts := pooled(t, delivery.AtMostOnce, func(reused bool) bool { return reused })
+		m := message("a")
+		m.Payload = []byte(payload)
+		require.ErrorIs(t, d.Handle(t.Context(), m), errConnectionBroke)
+		assert.EqualValues(t, 1, posts.Load())
+	}
+}
+
+func TestAMessageThatBreaksEveryConnectionGetsOnePostMoreThanItsAttempts(t *testing.T) {
+	t.Parallel()
+	d, posts := pooled(t, delivery.AtLeastOnce, func(bool) bool { return true })
+	for attempts := 1; attempts <= 3; attempts++ {
+		assert.Equal(t, "retry", verdict(d.Handle(t.Context(), message("a"))))
+		assert.EqualValues(t, attempts+1, posts.Load())
+		require.NoError(t, d.Handle(t.Context(), message("fill")))
 	}
 }
 

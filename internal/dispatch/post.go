@@ -25,7 +25,11 @@ const (
 	answerTimeout = time.Second
 )
 
-var errConnectionBroke = errors.New("the service closed the connection without an answer")
+var (
+	errConnectionBroke = errors.New("the service closed the connection without an answer")
+	// errPooledConnectionBroke may mean no more than that the request crossed the close of an idle connection.
+	errPooledConnectionBroke = fmt.Errorf("%w, after it had served another request", errConnectionBroke)
+)
 
 // connectedKey finds, in a request's context, the *atomic.Bool that says
 // whether it has had a connection, and so may have reached the service.
@@ -41,15 +45,19 @@ func directAndOnce(request *http.Request) (*url.URL, error) {
 	return nil, nil
 }
 
-func (d *Dispatcher) post(ctx context.Context, header http.Header, payload []byte) error {
+func (d *Dispatcher) post(ctx context.Context, transport *http.Transport, header http.Header, payload []byte) error {
 	if err := d.hold.check(); err != nil {
 		return err
 	}
-	var connected atomic.Bool
+	var connected, reused, answering atomic.Bool
 	requestCtx, cancel := context.WithCancel(context.WithValue(ctx, connectedKey{}, &connected))
 	defer cancel()
 	requestCtx = httptrace.WithClientTrace(requestCtx, &httptrace.ClientTrace{
-		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
+		GotConn: func(conn httptrace.GotConnInfo) {
+			connected.Store(true)
+			reused.Store(conn.Reused)
+		},
+		GotFirstResponseByte: func() { answering.Store(true) },
 	})
 	request := &http.Request{
 		Method: http.MethodPost, URL: d.target, Header: header,
@@ -61,13 +69,15 @@ func (d *Dispatcher) post(ctx context.Context, header http.Header, payload []byt
 		request.Body = io.NopCloser(bytes.NewReader(payload))
 	}
 
-	response, err := d.transport.RoundTrip(request.WithContext(requestCtx))
+	response, err := transport.RoundTrip(request.WithContext(requestCtx))
 	switch {
 	case err == nil:
 	case !connected.Load():
 		return delivery.Unavailable(fmt.Errorf("connect to the service: %w", err))
 	case ctx.Err() != nil:
 		return fmt.Errorf("the service did not answer: %w", context.Cause(ctx))
+	case reused.Load() && !answering.Load():
+		return fmt.Errorf("%w: %w", errPooledConnectionBroke, err)
 	default:
 		return fmt.Errorf("%w: %w", errConnectionBroke, err)
 	}
