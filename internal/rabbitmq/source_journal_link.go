@@ -71,7 +71,7 @@ func (j *attemptJournal) open(ctx context.Context) (_ *journalLink, err error) {
 		return nil, err
 	}
 	incoming, err := j.declare(link.channel)
-	if refusal, ok := errors.AsType[*amqp.Error](err); ok && refusal.Code == amqp.AccessRefused {
+	if accessRefused(err) {
 		return nil, fmt.Errorf("give the consumer all three permissions on it: %w", err)
 	}
 	if err != nil {

@@ -207,8 +207,14 @@ func (s *subscription) checkLadder() error {
 	s.ladderChecked, s.ladderErr = time.Now(), nil
 	err = channel.ExchangeDeclarePassive(exchange, amqp.ExchangeFanout, true, false, false, false, nil)
 	// Some versions want the configure permission even to look.
-	if refusal, ok := errors.AsType[*amqp.Error](err); err != nil && (!ok || refusal.Code != amqp.AccessRefused) {
+	if err != nil && !accessRefused(err) {
 		s.ladderErr = fmt.Errorf("the queue has no retry ladder: check that its policy is Ready: %w", err)
 	}
 	return s.ladderErr
+}
+
+// accessRefused reports whether err is the broker's answer to a user who lacks a permission.
+func accessRefused(err error) bool {
+	refusal, ok := errors.AsType[*amqp.Error](err)
+	return ok && refusal.Code == amqp.AccessRefused
 }
