@@ -153,8 +153,9 @@ func (w *writer) deleteQueue(ctx context.Context, name string) error {
 	})
 }
 
-// checkDrained takes two looks. The queue's own totals include held dead letters, and do not depend
-// on how often the broker collects statistics. A passive declare is current, but sees only the ready.
+// checkDrained takes three looks. The queue's own totals include held dead letters, but are some
+// seconds old. A passive declare is current, but sees only the ready, and none if the queue is slow
+// to count (see countTimeout). A get waits for the queue's leader.
 func (w *writer) checkDrained(ctx context.Context, name string) error {
 	var totals wireCounts
 	if err := w.api.get(ctx, w.in("queues", noStats+"&enable_queue_totals=true", name), &totals); isNotFound(err) {
@@ -162,12 +163,23 @@ func (w *writer) checkDrained(ctx context.Context, name string) error {
 	} else if err != nil {
 		return err
 	}
-	var ready amqp.Queue
-	err := w.onChannel(ctx, func(ch *amqp.Channel) (err error) {
-		ready, err = ch.QueueDeclarePassive(name, true, false, false, false, nil)
+	if totals.Messages == nil || *totals.Messages > 0 {
+		return errNotDrained
+	}
+	var drained bool
+	err := w.onChannel(ctx, func(ch *amqp.Channel) error {
+		ready, err := ch.QueueDeclarePassive(name, true, false, false, false, nil)
+		if err != nil || ready.Messages > 0 || ready.Consumers > 0 {
+			return err
+		}
+		message, found, err := ch.Get(name, false)
+		if found {
+			return message.Reject(true)
+		}
+		drained = true
 		return err
 	})
-	if err == nil && (totals.Messages == nil || *totals.Messages > 0 || ready.Messages > 0 || ready.Consumers > 0) {
+	if err == nil && !drained {
 		return errNotDrained
 	}
 	return err

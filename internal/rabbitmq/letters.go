@@ -19,6 +19,11 @@ const (
 	replayClientName = "waybill-replay"
 	// letterSilence is how long to wait for a letter before asking whether any is left.
 	letterSilence = 2 * time.Second
+	// countTimeout is how long the broker waits for a quorum queue to count. After it, a passive
+	// declare answers that the queue has no messages and no consumers.
+	countTimeout = 250 * time.Millisecond
+	// recountLimit ends the asking again, since a distant broker is always that slow.
+	recountLimit = 10 * time.Second
 )
 
 // LetterBox is a pass over a dead-letter queue.
@@ -90,9 +95,15 @@ func (b *LetterBox) interruptOn(ctx context.Context) (returned func()) {
 	}
 }
 
+// ready asks again after an answer that may be a timeout. A get would be sure, but changes the letters' order.
 func (b *LetterBox) ready() (int64, error) {
-	queue, err := b.channel.QueueDeclarePassive(b.queue, true, false, false, false, nil)
-	return int64(queue.Messages), err
+	for began := time.Now(); ; {
+		asked := time.Now()
+		queue, err := b.channel.QueueDeclarePassive(b.queue, true, false, false, false, nil)
+		if err != nil || queue.Messages+queue.Consumers > 0 || time.Since(asked) < countTimeout || time.Since(began) > recountLimit {
+			return int64(queue.Messages), err
+		}
+	}
 }
 
 // Size implements [letters.Box].

@@ -11,7 +11,10 @@ import (
 
 	"github.com/waybill-operator/waybill/hack/sandbox"
 	"github.com/waybill-operator/waybill/internal/policy"
+	"github.com/waybill-operator/waybill/internal/rabbitmq"
 	"github.com/waybill-operator/waybill/internal/topology"
+	"github.com/waybill-operator/waybill/pkg/delivery"
+	"github.com/waybill-operator/waybill/test/ladder"
 	"github.com/waybill-operator/waybill/test/testenv"
 )
 
@@ -34,6 +37,20 @@ func TestTheAuditFollowsAClusterThatGrowsAndFails(t *testing.T) {
 
 	f.policy.Durability.Replicas = 1
 	f.converge().publish("orders", "order.placed", 0, 3)
+
+	// The broker calls a queue empty if it is slow to count.
+	stall := func() {
+		ctl("eval", fmt.Sprintf(`Q = '%s_q', ok = sys:suspend(Q, infinity), {ok, _} = timer:apply_after(1500, sys, resume, [Q, infinity]).`, f.vhost.Name))
+	}
+	stall()
+	require.Empty(t, f.apply([]topology.Change{{Op: topology.DeleteDrainedQueue{Name: "q"}}}))
+	f.waitForReady("q", 3)
+	stall()
+	box, err := rabbitmq.OpenLetters(t.Context(), ladder.Connection(f.vhost), &delivery.RabbitMQSettings{DeadLetterQueue: "q"})
+	require.NoError(t, err)
+	assert.EqualValues(t, 3, box.Size())
+	require.NoError(t, box.Close(t.Context()))
+
 	f.policy.Durability.Replicas = 2
 	f.shows(policy.Storage, policy.AtRisk, "queue q has 1 member, and 2 are declared")
 	// A node that has just started refuses members for a while, so this tries again as the manager does.

@@ -197,6 +197,7 @@ func (f *flow) readQueue(name string) *topology.RabbitSnapshot {
 	return live
 }
 
+// ready is also 0 if a quorum queue takes the broker over 250 ms to ask.
 func (f *flow) ready(queue string) int {
 	f.t.Helper()
 	q, err := f.ch.QueueDeclarePassive(queue, true, false, false, false, nil)
@@ -206,8 +207,12 @@ func (f *flow) ready(queue string) int {
 
 func (f *flow) waitForReady(queue string, count int) {
 	f.t.Helper()
-	testenv.WaitFor(f.t, strconv.Itoa(count)+" messages in "+queue, func() bool { return f.ready(queue) >= count })
-	require.Equal(f.t, count, f.ready(queue))
+	var ready int
+	testenv.WaitFor(f.t, strconv.Itoa(count)+" messages in "+queue, func() bool {
+		ready = f.ready(queue)
+		return ready >= count
+	})
+	require.Equal(f.t, count, ready)
 }
 
 // requireAllAttempts rejects one new message as often as declared, and takes it from the DLQ.
@@ -224,8 +229,12 @@ func (f *flow) requireAllAttempts() {
 func (f *flow) takeIDs(queue string) []int {
 	f.t.Helper()
 	var ids []int
-	for range f.ready(queue) {
-		d := testenv.Take(f.t, f.ch, queue)
+	for {
+		d, found, err := f.ch.Get(queue, false)
+		require.NoError(f.t, err)
+		if !found {
+			break
+		}
 		id, err := strconv.Atoi(d.MessageId)
 		require.NoError(f.t, err)
 		require.NoError(f.t, d.Ack(false))

@@ -155,7 +155,7 @@ func TestATierWithMessagesIsNotDeletedEvenIfThePlanSaysSo(t *testing.T) {
 	testenv.Reject(f.t, f.ch, "q", 1)
 	f.waitForReady("q.retry.1.1h", 1)
 	assert.Empty(t, f.apply([]topology.Change{{Op: topology.DeleteDrainedQueue{Name: "q.retry.1.1h"}}}))
-	assert.Equal(t, 1, f.ready("q.retry.1.1h"))
+	f.waitForReady("q.retry.1.1h", 1)
 }
 
 func TestDeadLettersHeldByADeletionAreReportedAndReleasedByTheRepair(t *testing.T) {
