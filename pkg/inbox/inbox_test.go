@@ -214,7 +214,14 @@ func TestAFailingHandlerSpendsAnAttemptAndLeavesNothing(t *testing.T) {
 			return nil
 		}, "too late"},
 		"a statement that outlasts the lease": {func(ctx context.Context, tx pgx.Tx, expire func()) error {
-			time.AfterFunc(20*time.Millisecond, expire)
+			// PostgreSQL ignores a cancel that comes before the statement, which would then keep the marker locked.
+			go func() {
+				defer expire()
+				assert.Eventually(t, func() (sleeping bool) {
+					const query = `SELECT count(*) > 0 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'`
+					return f.pool.QueryRow(ctx, query).Scan(&sleeping) == nil && sleeping
+				}, testenv.Patience, 20*time.Millisecond)
+			}()
 			return exec(ctx, tx, `SELECT pg_sleep(600)`)
 		}, "cancel"},
 	} {

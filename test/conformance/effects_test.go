@@ -71,7 +71,7 @@ func TestAConsumerKilledAtAnyMomentLeavesOneEffect(t *testing.T) {
 			} else {
 				db.holds(done...)
 			}
-			require.Equal(t, 1, r.unsettled(), killAt)
+			r.awaitUnsettled(1)
 
 			var seen sightings
 			successor := r.consume(seen.before(db.inbox(r).Handler(applyEffect)))
@@ -102,7 +102,7 @@ func TestAnAckThatNeverArrivesBringsTheSameIDBack(t *testing.T) {
 		blocked.stop()
 		proxy.Cut()
 		r.noticeDeath()
-		require.Equal(t, 1, r.unsettled())
+		r.awaitUnsettled(1)
 
 		successor := r.consume(handler)
 		successor.await(1, "duplicates_total")
@@ -261,7 +261,7 @@ func TestADatabaseOutageLongerThanAllRetriesDeadLettersNothing(t *testing.T) {
 		proxy.Heal()
 
 		c.await(len(messages), "attempts_total", "success")
-		assert.Zero(t, c.metric("paused"))
+		testenv.WaitFor(t, "intake to resume", func() bool { return c.metric("paused") == 0 })
 		r.finish(c)
 		db.holds(subscription.IDs(messages)...)
 		assert.Empty(t, r.deadLetters())

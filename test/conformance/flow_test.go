@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -13,7 +14,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/waybill-operator/waybill/pkg/consumer"
 	"github.com/waybill-operator/waybill/pkg/delivery"
@@ -82,7 +82,11 @@ func TestALeaseCanBeExtendedUpToTheBrokersBound(t *testing.T) {
 	onBothBrokers(t, func(t *testing.T, r *route) {
 		r.publish(message("long", "k"))
 		c := r.consume(func(ctx context.Context, m *consumer.Message) error {
-			assert.NoError(t, m.Extend(20*time.Minute))
+			err := m.Extend(20 * time.Minute)
+			if errors.Is(err, delivery.ErrLeaseExpired) {
+				return err // a stall took the whole lease, so the next attempt has to show it
+			}
+			assert.NoError(t, err)
 			if err := m.Extend(48 * time.Hour); r.settings.RabbitMQ != nil {
 				assert.ErrorIs(t, err, delivery.ErrLeaseLimit)
 			} else {
@@ -90,13 +94,13 @@ func TestALeaseCanBeExtendedUpToTheBrokersBound(t *testing.T) {
 			}
 			select {
 			case <-ctx.Done():
+				t.Error("the extended lease ended:", context.Cause(ctx))
 			case <-time.After(lease * 3 / 2):
 			}
-			return ctx.Err()
+			return nil
 		})
-		c.await(1, "attempts_total")
+		c.await(1, "attempts_total", "success")
 		r.finish(c)
-		assert.Equal(t, 1.0, c.metric("attempts_total", "success"))
 	}, func(s *delivery.Settings) { s.Timeout = lease })
 }
 
@@ -118,7 +122,7 @@ func TestShutdownDrainsRunningHandlersAndGivesTheRestBack(t *testing.T) {
 		seen.await(t, "stuck", 1)
 		seen.await(t, "finishes", 1)
 		first.stop()
-		require.Equal(t, 2, r.unsettled())
+		r.awaitUnsettled(2)
 
 		second := r.consume(seen.before(nil))
 		second.await(2, "attempts_total", "success")
@@ -183,6 +187,7 @@ func TestMembersThatKeepRestartingLoseNothingAndKeepEachKeyInOrder(t *testing.T)
 			older = newer
 		}
 		allow(len(messages))
+		close(permits) // for repeats of messages whose last commit came too late
 		r.finish(older)
 		assert.Equal(t, len(messages), finished)
 		assert.Positive(t, cancelled)
@@ -217,7 +222,7 @@ func TestAfterALostConnectionALateResultSettlesNoOtherMessage(t *testing.T) {
 		late.open()
 		c.await(1, "attempts_total", "success")
 		c.stop()
-		assert.Equal(t, 1, r.unsettled())
+		r.awaitUnsettled(1)
 	})
 }
 

@@ -128,9 +128,10 @@ func (k *kafkaRoute) committed() kadm.OffsetResponses {
 
 func (k *kafkaRoute) unsettled() (lag int) {
 	topics := slices.DeleteFunc(append(slices.Clone(k.names.RetryTopics), k.topic, k.names.ReplayTopic), func(topic string) bool { return topic == "" })
+	// In this order, a message that moves to a tier between the two requests is not missed.
+	committed := k.committed()
 	ends, err := k.space.Admin.ListEndOffsets(k.t.Context(), slices.Compact(topics)...)
 	require.NoError(k.t, errors.Join(err, ends.Error()))
-	committed := k.committed()
 	ends.Each(func(end kadm.ListedOffset) {
 		at, _ := committed.Lookup(end.Topic, end.Partition)
 		lag += int(end.Offset - max(at.At, 0))
@@ -146,9 +147,21 @@ func (k *kafkaRoute) refuseDeadLetters(refuse bool) {
 	}
 }
 
+// deleteTopic waits for every broker. One that has yet to hear of it would still take writes, and
+// show the topic in the place of a successor.
 func (k *kafkaRoute) deleteTopic(topic string) {
 	_, err := k.space.Admin.DeleteTopic(k.t.Context(), topic)
 	require.NoError(k.t, err)
+	brokers, err := k.space.Admin.ListBrokers(k.t.Context())
+	require.NoError(k.t, err)
+	for _, id := range brokers.NodeIDs() {
+		testenv.WaitFor(k.t, "a broker to forget "+topic, func() bool {
+			request := kmsg.NewPtrMetadataRequest()
+			request.Topics = []kmsg.MetadataRequestTopic{{Topic: &topic}}
+			view, err := request.RequestWith(k.t.Context(), k.client.Broker(int(id)))
+			return err == nil && view.Topics[0].ErrorCode == kerr.UnknownTopicOrPartition.Code
+		})
+	}
 }
 
 func (k *kafkaRoute) proxied() (*testenv.Proxy, delivery.Connection) {

@@ -161,6 +161,8 @@ func TestKafkaFollowsAPasswordRotationThroughABrokerCrash(t *testing.T) {
 	require.NoError(t, cluster.Nodes[0].Restart(t.Context()))
 	log.await(t, "SASL_AUTHENTICATION_FAILED")
 	mount("second-secret")
+	// The connections of these clients died with the broker, and a lookup of the coordinator on one is not repeated.
+	k.space, k.client = testenv.KafkaOn(t, cluster.Brokers()), space.Client(t)
 
 	k.publish(message("after", "k"))
 	seen.await(t, "after", 1)

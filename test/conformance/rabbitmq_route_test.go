@@ -95,6 +95,7 @@ func (r *rabbitRoute) replay() {
 	}
 }
 
+// inspect gives no messages and no consumers if the queue takes the broker over 250 ms to ask.
 func (r *rabbitRoute) inspect() amqp.Queue {
 	queue, err := r.channel.QueueDeclarePassive(r.names.Queue, true, false, false, false, nil)
 	require.NoError(r.t, err)

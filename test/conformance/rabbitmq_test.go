@@ -58,7 +58,7 @@ func TestRabbitMQLosesNothingOnAQueueThatHasNoLadderYet(t *testing.T) {
 	c.await(3, "forward_failures_total")
 	c.stop()
 	assert.Equal(t, []int{1, 2, 3}, seen.attemptsOf("bad"))
-	assert.Equal(t, 1, r.unsettled())
+	r.awaitUnsettled(1)
 }
 
 func TestRabbitMQsDeliveryLimitParksNothingInAnOutageWithManyReconnects(t *testing.T) {
@@ -83,7 +83,7 @@ func TestRabbitMQsDeliveryLimitParksNothingInAnOutageWithManyReconnects(t *testi
 		c.await(1, "attempts_total", "unavailable")
 		c.stop()
 	}
-	assert.Equal(t, 1, r.unsettled())
+	r.awaitUnsettled(1)
 }
 
 func TestRabbitMQSubscribesAgainWhenItsQueueComesBack(t *testing.T) {
@@ -144,7 +144,10 @@ func TestRabbitMQFollowsAPasswordRotationWithOnlyTheDocumentedRights(t *testing.
 
 	setPassword("second-secret")
 	testenv.WaitFor(t, "the old password to be refused", func() bool {
-		proxy.CloseConnections()
+		// A login that is under way must get as far as its refusal.
+		if c.Ready() {
+			proxy.CloseConnections()
+		}
 		return strings.Contains(log.String(), "refused the login")
 	})
 	r.publish(message("bad", "k"), message("good", "k"))

@@ -126,7 +126,7 @@ func TestTheSourceIsNotSettledWhileTheDeadLetterQueueRefuses(t *testing.T) {
 		first := r.consume(handler)
 		first.await(2, "forward_failures_total")
 		first.stop()
-		require.Equal(t, 2, r.unsettled())
+		r.awaitUnsettled(2)
 
 		second := r.consume(handler)
 		second.await(1, "forward_failures_total")

@@ -26,7 +26,8 @@ type broker interface {
 	deadLetters() []deadLetter
 	// replay sends every dead letter back, as a replay tool would.
 	replay()
-	// unsettled is how many messages a new consumer might get. No consumer may be running.
+	// unsettled is how many messages a new consumer might get, as far as the broker can say by now.
+	// No consumer may be running.
 	unsettled() int
 	refuseDeadLetters(refuse bool)
 	// proxied is a connection that leads through a proxy.
@@ -189,10 +190,19 @@ func (c *running) await(atLeast int, name string, labelValues ...string) {
 // finish stops the consumers and requires that they left nothing unsettled.
 func (r *route) finish(consumers ...*running) {
 	r.t.Helper()
+	// A consumer that stops gives its last commit only a moment, which a slow coordinator can miss.
+	if k, ok := r.broker.(*kafkaRoute); ok {
+		k.awaitSettled()
+	}
 	for _, c := range consumers {
 		c.stop()
 	}
-	testenv.Eventually(r.t, func(c *assert.CollectT) { assert.Zero(c, r.unsettled(), "unsettled messages") })
+	r.awaitUnsettled(0)
+}
+
+func (r *route) awaitUnsettled(count int) {
+	r.t.Helper()
+	testenv.WaitFor(r.t, fmt.Sprint(count, " unsettled messages"), func() bool { return r.unsettled() == count })
 }
 
 func (r *route) awaitDeadLetters(count int) (letters []deadLetter) {
