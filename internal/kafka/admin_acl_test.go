@@ -125,8 +125,7 @@ func testWorkloadACLs(t *testing.T, cluster *sandbox.Kafka) {
 	grant(literalACL().Groups(group), kadm.OpRead)
 	grant(prefixedACL().Topics(group+"."+topic+"."), kadm.OpRead, kadm.OpWrite)
 	grant(prefixedACL().TransactionalIDs(group+".waybill."), kadm.OpWrite)
-	m.converge(p)
-	m.AwaitTopic(t, p.Kafka.DeadLetterTopic) // a broker that has the topic has the earlier ACLs
+	m.converge(p) // a broker that has the topics has the earlier ACLs
 
 	publisher, err := kafka.NewPublisher(loginAs(cluster, "relay", password), kafka.PublisherOptions{})
 	require.NoError(t, err)

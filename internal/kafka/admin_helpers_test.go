@@ -59,9 +59,12 @@ func (m *managed) policy(topic, group string) *topology.Policy {
 	return p
 }
 
+// converge also waits for the brokers that the Admin does not ask, and that other clients may.
 func (m *managed) converge(p *topology.Policy) topology.Plan {
 	m.t.Helper()
-	return kafkatest.Converge(m.t, m.admin, p, time.Now())
+	plan := kafkatest.Converge(m.t, m.admin, p, time.Now())
+	kafkatest.AwaitTopics(m.t, m.KafkaSpace, p.Kafka)
+	return plan
 }
 
 func (m *managed) read(t require.TestingT, policies ...*topology.Policy) *topology.KafkaState {

@@ -117,6 +117,11 @@ func testPublisherRefusals(t *testing.T, cluster *sandbox.Kafka) {
 	require.ErrorContains(t, await("probe", delivery.Unroutable).Err, "grant it Write")
 	_, err := k.Admin.CreateACLs(t.Context(), kadm.NewACLs().ResourcePatternType(kadm.ACLPatternLiteral).Topics(topic).Allow("User:manager").Operations(kadm.OpWrite))
 	require.NoError(t, err)
+	// Each broker has the only replica of one partition. One that has this topic has the ACL too.
+	spread := k.Name("spread")
+	_, err = k.Admin.CreateTopic(t.Context(), 3, 1, nil, spread)
+	require.NoError(t, err)
+	k.AwaitTopic(t, spread)
 	await("probe", delivery.Confirmed)
 
 	// Without DescribeConfigs the limit is unknown, and the broker finds the large message.
@@ -128,11 +133,6 @@ func testPublisherRefusals(t *testing.T, cluster *sandbox.Kafka) {
 	ids := publishedIDs(t, k, topic)
 	assert.Equal(t, []string{"probe", "a1", "b1", "b2"}, ids[len(ids)-4:])
 
-	// Each broker has the only replica of one partition.
-	spread := k.Name("spread")
-	_, err = k.Admin.CreateTopic(t.Context(), 3, 1, nil, spread)
-	require.NoError(t, err)
-	k.AwaitTopic(t, spread)
 	var keyed []delivery.Message
 	for n := range 20 {
 		keyed = append(keyed, delivery.Message{ID: "keyed", Topic: spread, Key: []byte(strconv.Itoa(n))})
@@ -141,9 +141,13 @@ func testPublisherRefusals(t *testing.T, cluster *sandbox.Kafka) {
 
 	last := cluster.Nodes[len(cluster.Nodes)-1]
 	require.NoError(t, last.Stop())
-	refusal := await("refused", delivery.Refused).Err
-	require.ErrorContains(t, refusal, "min.insync.replicas")
-	assert.True(t, call.BlamesDestination(refusal))
+	// Until the leader has moved, a refusal can have another cause.
+	testenv.Eventually(t, func(c *assert.CollectT) {
+		result := publish(delivery.Message{ID: "refused", Topic: topic})[0]
+		assert.Equal(c, delivery.Refused, result.Outcome)
+		require.ErrorContains(c, result.Err, "min.insync.replicas")
+		assert.True(c, call.BlamesDestination(result.Err))
+	})
 	testenv.Eventually(t, func(c *assert.CollectT) {
 		results := unrestricted(append(keyed, delivery.Message{ID: "refused", Topic: topic})...)
 		assert.ErrorContains(c, results[len(keyed)].Err, "min.insync.replicas")

@@ -84,6 +84,7 @@ func OnKafka(t testing.TB, k *testenv.KafkaSpace, settings delivery.Settings, pa
 	settings.Policy = "test/orders"
 	settings.Kafka = &delivery.KafkaSettings{BootstrapServers: k.Brokers, Topic: k.Name("orders"), Group: k.Name("g"), StartFrom: delivery.Earliest}
 	s := &Subscription{Kafka: k, Settings: kafkatest.Provision(t, settings, partitions), topic: settings.Kafka.Topic}
+	kafkatest.AwaitTopics(t, k, s.Settings.Kafka)
 	s.Connection.Kafka = &delivery.KafkaConnection{BootstrapServers: k.Brokers}
 	publisher, err := kafka.NewPublisher(s.Connection.Kafka, kafka.PublisherOptions{ClientID: "waybill-test"})
 	require.NoError(t, err)

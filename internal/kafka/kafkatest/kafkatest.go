@@ -3,6 +3,7 @@ package kafkatest
 
 import (
 	"maps"
+	"slices"
 	"testing"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/waybill-operator/waybill/internal/kafka"
 	"github.com/waybill-operator/waybill/internal/topology"
 	"github.com/waybill-operator/waybill/pkg/delivery"
+	"github.com/waybill-operator/waybill/test/testenv"
 )
 
 // Provision makes the source topic unless it exists, the group's retry, dead-letter and replay
@@ -28,6 +30,16 @@ func Provision(t testing.TB, s delivery.Settings, partitions int) delivery.Setti
 	p.SourceTopic = topology.TopicSettings{Durability: p.Durability, Partitions: partitions}
 	Converge(t, admin, p, time.Now())
 	return p.Settings
+}
+
+// AwaitTopics waits until every broker knows the settings' topics. An Admin waits only for some.
+func AwaitTopics(t testing.TB, k *testenv.KafkaSpace, s *delivery.KafkaSettings) {
+	t.Helper()
+	for _, topic := range slices.Compact(slices.Concat([]string{s.Topic, s.DeadLetterTopic, s.ReplayTopic}, s.RetryTopics)) {
+		if topic != "" {
+			k.AwaitTopic(t, topic)
+		}
+	}
 }
 
 // Policy is a policy under full management that declares only these settings.
