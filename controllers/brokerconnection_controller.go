@@ -47,7 +47,7 @@ func (a *auditor) writeConnectionStatus(ctx context.Context, connection *v1alpha
 	status.Alarms, status.NodesOnline = cluster.Alarms, int32(cluster.NodesOnline)
 	ready := metav1.Condition{Type: v1alpha1.ConditionReady}
 	if down == nil {
-		status.ClusterID, status.Addresses = cluster.ID, cluster.Addresses
+		status.ClusterID, status.Addresses, status.ConnectedGeneration = cluster.ID, cluster.Addresses, connection.Generation
 		status.Version, status.Nodes = cluster.Version, int32(cluster.Nodes)
 		ready.Status, ready.Reason = metav1.ConditionTrue, v1alpha1.ReasonConnected
 		ready.Message = fmt.Sprintf("%d of %d nodes online", cluster.NodesOnline, cluster.Nodes)

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/waybill-operator/waybill/api/v1alpha1"
+	"github.com/waybill-operator/waybill/internal/topology"
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
 
@@ -86,7 +87,8 @@ func (t *task) fillConfigMap(configMap *corev1.ConfigMap) {
 
 // settingsKeys also brings the task's retired retry topics up to date. A consumer must never be told
 // to stop reading a tier that may hold messages, so until a reading of this generation says which are
-// left, all those in the present ConfigMap that the policy no longer uses count as retired.
+// left, all those in the present ConfigMap that the policy no longer uses count as retired, or without
+// a ConfigMap all those on record.
 func (t *task) settingsKeys(present map[string]string) map[string]string {
 	if t.policy.Kafka == nil {
 		return t.policy.Keys()
@@ -94,6 +96,8 @@ func (t *task) settingsKeys(present map[string]string) map[string]string {
 	kafka := *t.declared.Kafka
 	if t.memory.retiredAt == t.resource.Generation {
 		kafka.RetiredRetryTopics = t.memory.retired
+	} else if len(present) == 0 {
+		kafka.RetiredRetryTopics = topology.KafkaRouteOf(&topology.Policy{Settings: t.declared.Settings, Notes: t.memory.snapshot().Bookkeeping}).Retired
 	} else if old, err := delivery.ParseSettings(func(key string) string { return present[key] }); err == nil && old.Kafka != nil &&
 		old.Kafka.Topic == kafka.Topic && old.Kafka.Group == kafka.Group {
 		for _, topic := range slices.Concat(old.Kafka.RetiredRetryTopics, old.Kafka.RetryTopics) {

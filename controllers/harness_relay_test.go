@@ -81,6 +81,12 @@ func insertRows(t *testing.T, db *testenv.Database, topic string, count int) {
 	db.Exec(t, "INSERT INTO outbox (topic, key, payload) SELECT $1, 'k' || n, to_jsonb(n) FROM generate_series(1, $2::int) n", topic, count)
 }
 
+func outboxIsEmpty(t *testing.T, db *testenv.Database) (empty bool) {
+	t.Helper()
+	require.NoError(t, db.Pool.QueryRow(t.Context(), "SELECT NOT EXISTS (SELECT FROM outbox)").Scan(&empty))
+	return empty
+}
+
 func waitQueueDepth(t *testing.T, v *testenv.VHost, queue string, atLeast int) {
 	t.Helper()
 	channel := v.Channel(t)

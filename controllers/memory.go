@@ -28,6 +28,7 @@ type memory struct {
 	mu     sync.Mutex
 	status v1alpha1.DeliveryPolicyStatus
 	counts counts
+	audit  lastAudit
 
 	// The rest belongs to whoever holds the policy in its queue.
 
@@ -56,6 +57,14 @@ type counts struct {
 	at                      time.Time
 	depth, lag, deadLetters *int64
 	oldestDeadLetter        time.Time
+}
+
+// lastAudit is where the status comes from. It is zero for a status from before a restart.
+type lastAudit struct {
+	// through is the last revision of the connection whose broker had answered when the audit began.
+	through revision
+	// routed says that the broker was read, and had the policy's queue and bindings.
+	routed bool
 }
 
 // intent is what can change a policy's plan while its own spec stays the same.
@@ -88,6 +97,15 @@ func (m *memory) snapshot() v1alpha1.DeliveryPolicyStatus {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.status
+}
+
+// auditVia is the latest status. current is false unless that is of the broker which the connection
+// leads to now, and routed then tells whether messages reach the policy's queue there.
+func (m *memory) auditVia(connection *v1alpha1.BrokerConnection) (status v1alpha1.DeliveryPolicyStatus, current, routed bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	current = m.audit.through == revisionOf(connection)
+	return m.status, current, current && m.audit.routed
 }
 
 // shareSaved drops the status's own copy of all that it has in common with the saved one, which is all but the audit time.
@@ -188,9 +206,9 @@ func (m *memory) remember(t *task, status v1alpha1.DeliveryPolicyStatus) {
 	if m.firstRead.IsZero() {
 		m.firstRead = time.Now()
 	}
-	now := counts{at: m.counts.at}
+	now, audit := counts{at: m.counts.at}, lastAudit{through: t.view.answered[t.connection]}
 	if o.Refusal == nil && o.Unreadable == nil {
-		m.lastRead = o.Now
+		m.lastRead, audit.routed = o.Now, !slices.ContainsFunc(o.Report.Findings, policy.Finding.LacksRoute)
 		now = counts{o.Now, o.Report.Depth, o.Report.Lag, o.Report.DeadLetters, o.Report.OldestDeadLetter}
 		if o.Complete() {
 			m.settled = new(intentOf(t))
@@ -198,5 +216,5 @@ func (m *memory) remember(t *task, status v1alpha1.DeliveryPolicyStatus) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.status, m.counts = status, now
+	m.status, m.counts, m.audit = status, now, audit
 }

@@ -72,7 +72,7 @@ func (r *OutboxRelayReconciler) Reconcile(ctx context.Context, resource *v1alpha
 }
 
 // program writes the children. What a person must mend goes into the outcome; an error is transient.
-// settling is as for routesOf.
+// settling says that the children may change with no event.
 func (r *OutboxRelayReconciler) program(ctx context.Context, resource *v1alpha1.OutboxRelay, o *policy.RelayOutcome) (deployment *appsv1.Deployment, settling bool, err error) {
 	access, err := observe.Access(ctx, r.client, resource.Namespace, resource.Spec.ConnectionRef)
 	var config relayspec.Config
@@ -89,6 +89,9 @@ func (r *OutboxRelayReconciler) program(ctx context.Context, resource *v1alpha1.
 		return nil, false, err
 	}
 
+	if held, err := r.holdAddress(ctx, resource, access, o); held || err != nil {
+		return nil, true, err
+	}
 	// This may use the connection's rights, so it comes after the grant is checked.
 	routes, settling, err := r.routesOf(ctx, resource)
 	if err != nil {

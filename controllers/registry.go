@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -37,9 +36,13 @@ type registry struct {
 	settled *settlement
 	expires time.Time
 	// clusters are known here a moment before the connections' status has them.
-	clusters map[types.NamespacedName]topology.Cluster
-	// answered has the revision of each connection through which its cluster last answered.
-	answered map[types.NamespacedName]revision
+	clusters map[types.NamespacedName]answer
+}
+
+// answer is what a cluster last said of itself, and the revision of the connection that led to it.
+type answer struct {
+	topology.Cluster
+	through revision
 }
 
 // revision is one spec of one BrokerConnection.
@@ -53,7 +56,7 @@ func revisionOf(connection *v1alpha1.BrokerConnection) revision {
 }
 
 func newRegistry(reader client.Reader) *registry {
-	r := &registry{reader: reader, clusters: map[types.NamespacedName]topology.Cluster{}, answered: map[types.NamespacedName]revision{}}
+	r := &registry{reader: reader, clusters: map[types.NamespacedName]answer{}}
 	r.last.Store(&view{})
 	r.invalidate()
 	return r
@@ -97,30 +100,30 @@ func (r *registry) notice(ctx context.Context, resource *v1alpha1.DeliveryPolicy
 func (r *registry) setCluster(connection types.NamespacedName, through revision, cluster topology.Cluster) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if known := r.clusters[connection]; known.ID == cluster.ID && slices.Equal(known.Addresses, cluster.Addresses) && r.answered[connection] == through {
+	if known := r.clusters[connection]; known.ID == cluster.ID && slices.Equal(known.Addresses, cluster.Addresses) && known.through == through {
 		return
 	}
 	r.invalidate()
-	r.answered[connection] = through
-	if r.clusters[connection] = cluster; cluster.ID == "" {
+	if r.clusters[connection] = (answer{cluster, through}); cluster.ID == "" {
 		delete(r.clusters, connection)
-		delete(r.answered, connection)
 	}
 }
 
-// scopes covers the connections whose broker has ever answered.
-func (r *registry) scopes(connections []v1alpha1.BrokerConnection) map[types.NamespacedName]policy.Scope {
+// identify covers the connections whose broker has ever answered, this manager or an earlier one.
+func (r *registry) identify(connections []v1alpha1.BrokerConnection) (scopes map[types.NamespacedName]policy.Scope, answered map[types.NamespacedName]revision) {
 	var identities []policy.Identity
+	answered = map[types.NamespacedName]revision{}
 	for i := range connections {
-		id := policy.IdentityOf(&connections[i])
-		if cluster, answered := r.clusters[id.Connection]; answered {
-			id.ClusterID, id.Addresses = cluster.ID, cluster.Addresses
+		connection := &connections[i]
+		id, through := policy.IdentityOf(connection), revision{connection.UID, connection.Status.ConnectedGeneration}
+		if last, known := r.clusters[id.Connection]; known {
+			id.ClusterID, id.Addresses, through = last.ID, last.Addresses, last.through
 		}
 		if id.ClusterID != "" {
-			identities = append(identities, id)
+			identities, answered[id.Connection] = append(identities, id), through
 		}
 	}
-	return policy.Scopes(identities)
+	return policy.Scopes(identities), answered
 }
 
 // current also returns the entries whose standing differs from that in the view before.
@@ -138,10 +141,8 @@ func (r *registry) current(ctx context.Context) (*view, []*entry, error) {
 		r.invalidate()
 		return nil, nil, fmt.Errorf("list DeliveryPolicies and BrokerConnections: %w", err)
 	}
-	next := &view{
-		scopes: r.scopes(connections.Items), answered: maps.Clone(r.answered),
-		entries: make(map[types.NamespacedName]*entry, len(policies.Items)), byConnection: map[types.NamespacedName][]*entry{},
-	}
+	next := &view{entries: make(map[types.NamespacedName]*entry, len(policies.Items)), byConnection: map[types.NamespacedName][]*entry{}}
+	next.scopes, next.answered = r.identify(connections.Items)
 	entries, accesses := make([]*entry, len(policies.Items)), map[accessKey]accessResult{}
 	for i := range policies.Items {
 		resource := &policies.Items[i]
@@ -208,7 +209,7 @@ func resolve(ctx context.Context, reader client.Reader, v *view, resource *v1alp
 		}
 		e.declared, e.claims = declared, topology.Claims(declared)
 	}
-	e.awaitsCluster = v.answered[e.connection] != revisionOf(connection) && e.memory.everApplied() && !hasAddress(ctx, reader, e)
+	e.awaitsCluster = !v.hasAnswered(connection) && e.memory.everApplied() && !hasAddress(ctx, reader, e)
 	return e
 }
 

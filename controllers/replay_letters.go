@@ -49,12 +49,8 @@ func (r *DeadLetterReplayReconciler) startLetters(ctx context.Context, resource 
 	}
 
 	var connection delivery.Connection
-	obstacle, final := "", false
-	if e.refusal != nil {
-		obstacle = "DeliveryPolicy " + target.Name + " is not accepted: " + e.refusal.Message
-	} else if e.awaitsCluster {
-		obstacle = e.access.String() + " has yet to reach a broker at its new address: see its condition Ready"
-	} else if obstacle, final = policy.ReplayObstacle(delivery.Action(resource.Spec.Action), &target, e.declared); obstacle == "" {
+	obstacle, final := letterObstacle(delivery.Action(resource.Spec.Action), &target, e)
+	if obstacle == "" {
 		// The manager acts with the rights that the policy's own pods would have, never with a shared connection's.
 		if connection, err = r.ownConnection(ctx, e.access, target.Spec.CredentialsSecretRef); err != nil {
 			obstacle = err.Error()
@@ -70,6 +66,24 @@ func (r *DeadLetterReplayReconciler) startLetters(ctx context.Context, resource 
 		return r.runs.start(resource, run.work), nil
 	}
 	return false, nil
+}
+
+// letterObstacle is as [policy.ReplayObstacle]. It gives the target its latest status, which the cache may lack.
+func letterObstacle(action delivery.Action, target *v1alpha1.DeliveryPolicy, e *entry) (obstacle string, final bool) {
+	switch {
+	case e.refusal != nil:
+		return "DeliveryPolicy " + target.Name + " is not accepted: " + e.refusal.Message, false
+	case e.awaitsCluster:
+		return e.access.String() + " has yet to reach a broker at its new address: see its condition Ready", false
+	}
+	var current bool
+	target.Status, current, _ = e.memory.auditVia(e.access.Connection)
+	obstacle, final = policy.ReplayObstacle(action, target, e.declared)
+	if obstacle == "" && e.declared.RabbitMQ != nil && !current {
+		// What was safe to read may have been another cluster's queue.
+		obstacle = "waiting for an audit of the dead-letter queue through " + e.access.String()
+	}
+	return obstacle, final
 }
 
 // letterRun is one pass of a replay over a dead-letter queue.

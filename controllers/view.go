@@ -124,6 +124,11 @@ func (v *view) scope(connection *v1alpha1.BrokerConnection) policy.Scope {
 	return policy.Scope{ClusterID: string(connection.UID), VHost: policy.VHost(connection.Spec)}
 }
 
+// hasAnswered reports whether a broker has answered through this very spec of a connection.
+func (v *view) hasAnswered(connection *v1alpha1.BrokerConnection) bool {
+	return v.answered[client.ObjectKeyFromObject(connection)] == revisionOf(connection)
+}
+
 // namedByOthers tells a policy that is being deleted what it must spare. One that lost a conflict
 // counts, since it is about to inherit, and so does one on a cluster that only reports the same id.
 func (v *view) namedByOthers(e *entry) func(topology.Object) bool {

@@ -216,6 +216,10 @@ type BrokerConnectionStatus struct {
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+	// ConnectedGeneration is the last generation of the spec through which the broker answered. It is
+	// kept while the broker is away.
+	// +optional
+	ConnectedGeneration int64 `json:"connectedGeneration,omitempty"`
 	// Nodes counts the cluster's members.
 	// +optional
 	Nodes int32 `json:"nodes,omitempty"`

@@ -59,3 +59,15 @@ func Retire(configMap *corev1.ConfigMap) (revision string, err error) {
 	configMap.Data[RelayConfigFile] = toJSON(config)
 	return config.Routes.Revision, nil
 }
+
+// Hold changes nothing of the config that a relay is running but what stops and starts its work, and
+// returns its revision.
+func Hold(configMap *corev1.ConfigMap, running relayspec.Config, suspend bool, task *relayspec.Task) (revision string, changed bool) {
+	running.Routes = cmp.Or(running.Routes, &relayspec.Routes{})
+	if changed = running.Suspend != suspend || Hash(running.Task) != Hash(task); changed {
+		running.Suspend, running.Task = suspend, task
+		running.Routes.Revision = Hash(running)
+		configMap.Data[RelayConfigFile] = toJSON(running)
+	}
+	return running.Routes.Revision, changed
+}

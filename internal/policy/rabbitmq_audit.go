@@ -126,6 +126,12 @@ func (a *rabbitAudit) restore(o topology.Object, ofSource bool) string {
 	return fmt.Sprintf("see the condition Programmed for why Waybill has not made %s", o)
 }
 
+// LacksRoute reports whether the finding is of a missing queue or binding, for lack of which an
+// exchange confirms messages that the policy never gets.
+func (f Finding) LacksRoute() bool {
+	return f.Reason == ReasonQueueMissing || f.Reason == ReasonBindingMissing
+}
+
 func (a *rabbitAudit) sourceMissing() {
 	p := a.policy
 	queue := topology.Object{Kind: topology.Queue, Name: p.RabbitMQ.Queue}

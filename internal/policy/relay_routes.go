@@ -36,7 +36,7 @@ func RelayRoutes(relay *v1alpha1.OutboxRelay, policies []*v1alpha1.DeliveryPolic
 	var revisions []string
 	for _, p := range policies {
 		switch {
-		case !binds(relay, p):
+		case !Binds(relay, p):
 		case p.Status.AppliedGeneration > 0:
 			programmed = append(programmed, p)
 			revisions = append(revisions, fmt.Sprintf("%s/%d", p.UID, p.Status.AppliedGeneration))
@@ -69,7 +69,7 @@ func BoundKeys(relay *v1alpha1.OutboxRelay, policies []*v1alpha1.DeliveryPolicy,
 	var unsettled []string
 	for _, p := range policies {
 		switch {
-		case !binds(relay, p):
+		case !Binds(relay, p):
 		case now.Sub(p.CreationTimestamp.Time).Abs() < ApplyTime:
 			unsettled, settling = append(unsettled, p.Spec.RabbitMQ.RoutingKeys...), true
 		case p.Status.AppliedGeneration == p.Generation:
@@ -98,8 +98,8 @@ func keysToBind(p *v1alpha1.DeliveryPolicy) []string {
 	})
 }
 
-// binds reports whether a policy makes a place for a relay's rows.
-func binds(relay *v1alpha1.OutboxRelay, p *v1alpha1.DeliveryPolicy) bool {
+// Binds reports whether a policy makes a place for a relay's rows.
+func Binds(relay *v1alpha1.OutboxRelay, p *v1alpha1.DeliveryPolicy) bool {
 	return Steers(p, relay) && p.Spec.Management != v1alpha1.ManagementObserve && p.DeletionTimestamp == nil
 }
 

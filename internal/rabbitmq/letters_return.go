@@ -21,10 +21,13 @@ func (b *LetterBox) keepNewcomers(ctx context.Context) (err error) {
 	if len(b.kept) == 0 || b.unread > 0 {
 		return nil
 	}
-	buffer := make([]letters.Letter, letters.MaxBatch)
+	var buffer []letters.Letter
 	for began := time.Now(); time.Since(began) < newcomerTime; {
 		if b.unread, err = b.ready(); err != nil || b.unread == 0 {
 			return err
+		}
+		if buffer == nil {
+			buffer = make([]letters.Letter, letters.MaxBatch)
 		}
 		batch, err := b.Read(ctx, buffer)
 		if err != nil {

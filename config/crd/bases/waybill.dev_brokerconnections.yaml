@@ -500,6 +500,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              connectedGeneration:
+                description: |-
+                  ConnectedGeneration is the last generation of the spec through which the broker answered. It is
+                  kept while the broker is away.
+                format: int64
+                type: integer
               nodes:
                 description: Nodes counts the cluster's members.
                 format: int32
