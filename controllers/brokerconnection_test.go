@@ -38,7 +38,8 @@ func TestEachFaultOfAConnectionIsNamedAndMendsItself(t *testing.T) {
 			_, ready := h.WaitConnection("rabbitmq", reason)
 			return ready.Status == metav1.ConditionFalse && strings.Contains(ready.Message, text)
 		})
-		assert.Contains(t, h.WaitReason("p", v1alpha1.ConditionReady, reason).Message, "BrokerConnection "+h.Namespace+"/rabbitmq is not ready")
+		// An audit that the fault overtook has the reason from its own reading.
+		h.WaitMessage("p", v1alpha1.ConditionReady, reason, "BrokerConnection "+h.Namespace+"/rabbitmq is not ready")
 	}
 
 	h.CreatePolicy("p", smallQueue, "q")

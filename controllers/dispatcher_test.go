@@ -40,5 +40,5 @@ func TestTheDispatchersDeploymentFollowsItsPolicy(t *testing.T) {
 
 	h.EditPolicy("mail", func(p *v1alpha1.DeliveryPolicy) { p.Spec.Suspend, p.Spec.Dispatch = false, nil })
 	h.WaitReady("mail")
-	assert.False(t, h.Exists("mail-dispatcher", &deployment))
+	testenv.WaitFor(t, "the Deployment to go", func() bool { return !h.Exists("mail-dispatcher", &deployment) })
 }

@@ -6,11 +6,14 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/waybill-operator/waybill/api/v1alpha1"
+	"github.com/waybill-operator/waybill/internal/child"
+	"github.com/waybill-operator/waybill/internal/relayspec"
 	"github.com/waybill-operator/waybill/test/testenv"
 )
 
@@ -63,6 +66,21 @@ func (h *harness) WaitRelayReason(name, reason string) string {
 	ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
 	assert.Equal(h.t, reason == v1alpha1.ReasonReady, ready.Status == metav1.ConditionTrue)
 	return ready.Message
+}
+
+// WaitPods waits until a relay has that many pods, and what each says of itself passes the check.
+func (h *harness) WaitPods(name string, count int, check func(*relayspec.Status) bool) {
+	h.t.Helper()
+	testenv.Eventually(h.t, func(c *assert.CollectT) {
+		var pods corev1.PodList
+		require.NoError(c, h.List(h.t.Context(), &pods, client.InNamespace(h.Namespace), client.MatchingLabels(child.ComponentRelay.Labels(name))))
+		require.Len(c, pods.Items, count)
+		for i := range pods.Items {
+			report, silence := askPod(h.t.Context(), &pods.Items[i], &v1alpha1.OutboxRelay{ObjectMeta: h.Meta(name)})
+			require.NotNil(c, report, silence)
+			assert.True(c, check(report), "%+v", report)
+		}
+	}, "the pods of relay %s", name)
 }
 
 // Exists reports whether an object of the kind and name is in the namespace, and reads it.

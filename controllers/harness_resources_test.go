@@ -13,7 +13,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/yaml"
@@ -97,11 +96,10 @@ func (h *harness) Policy(name string) *v1alpha1.DeliveryPolicy {
 
 func (h *harness) EditPolicy(name string, edit func(*v1alpha1.DeliveryPolicy)) {
 	h.t.Helper()
-	require.NoError(h.t, retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		resource := h.Policy(name)
-		edit(resource)
-		return h.Update(h.t.Context(), resource)
-	}))
+	resource := h.Policy(name)
+	patch := client.MergeFrom(resource.DeepCopy())
+	edit(resource)
+	require.NoError(h.t, h.Patch(h.t.Context(), resource, patch))
 }
 
 func (h *harness) EditConnection(name string, edit func(*v1alpha1.BrokerConnectionSpec)) {
@@ -174,6 +172,15 @@ func (h *harness) WaitReason(name, kind, reason string) metav1.Condition {
 		hasReason(c, status.Conditions, kind, reason)
 	})
 	return *meta.FindStatusCondition(status.Conditions, kind)
+}
+
+// WaitMessage is WaitReason for a reason that can come with other messages before the one with the text.
+func (h *harness) WaitMessage(name, kind, reason, text string) {
+	h.t.Helper()
+	h.WaitPolicy(name, func(c *assert.CollectT, status v1alpha1.DeliveryPolicyStatus) {
+		hasReason(c, status.Conditions, kind, reason)
+		assert.Contains(c, meta.FindStatusCondition(status.Conditions, kind).Message, text)
+	})
 }
 
 func hasReason(c *assert.CollectT, conditions []metav1.Condition, kind, reason string) {

@@ -95,6 +95,7 @@ func TestKafkaLagNearRetentionLostOffsetsAndCompaction(t *testing.T) {
 
 	h.produce(topic, 5, 80*time.Hour)
 	h.produce(topic, 20, 0)
+	h.WaitAudits("billing") // an earlier one may have seen only some of them
 	assert.Equal(t, "5 unread offsets are older than 3d, and topic "+topic+" keeps them for 4d",
 		h.WaitBoundary("billing", policy.Delivery, policy.AtRisk).Summary)
 	h.commit(group, topic, 5)

@@ -82,6 +82,7 @@ func (h kafkaHarness) waitTopics(want ...string) {
 
 func (h kafkaHarness) produce(topic string, count int, age time.Duration) {
 	h.t.Helper()
+	h.k.AwaitTopic(h.t, topic) // Ready speaks for the manager's broker, and a producer may ask another
 	records := make([]*kgo.Record, count)
 	for i := range records {
 		records[i] = &kgo.Record{Topic: topic, Value: []byte("a message"), Timestamp: time.Now().Add(-age)}

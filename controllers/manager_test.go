@@ -32,6 +32,12 @@ func bindRole(h *harness, user, file string) {
 	_, err = h.Kube.TryKubectl(string(text), "-n", h.Namespace, "create", "-f", "-")
 	require.NoError(h.t, err)
 	h.Kube.Kubectl(h.t, "-n", h.Namespace, "create", "rolebinding", role.Name, "--role", role.Name, "--user", user)
+	// The API server authorizes from a cache.
+	rule := role.Rules[0]
+	testenv.WaitFor(h.t, "the role to apply", func() bool {
+		_, err := h.Kube.TryKubectl("", "-n", h.Namespace, "auth", "can-i", rule.Verbs[0], rule.Resources[0], "--as", user)
+		return err == nil
+	})
 }
 
 func kubeconfigAs(h *harness, user string) string {
@@ -75,8 +81,8 @@ func TestTheManagerProgramRunsUnderNamespacedRolesAndHandsOverItsLease(t *testin
 		manager = testenv.Start(t, nil, testenv.Binary(t, "manager"), "--kubeconfig", kubeconfig,
 			"--watch-namespaces", home.Namespace+","+tenant.Namespace, "--leader-election-namespace", home.Namespace,
 			"--metrics-bind-address", metrics, "--health-probe-bind-address", probes)
-		testenv.WaitFor(t, "the probes", func() bool {
-			return fetch("http://"+probes+"/healthz") != "" && fetch("http://"+probes+"/readyz") != ""
+		testenv.WaitFor(t, "the probes and the metrics", func() bool {
+			return fetch("http://"+probes+"/healthz") != "" && fetch("http://"+probes+"/readyz") != "" && fetch("http://"+metrics+"/metrics") != ""
 		})
 		return manager, "http://" + metrics + "/metrics"
 	}

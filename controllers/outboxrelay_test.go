@@ -4,6 +4,8 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
 	"github.com/stretchr/testify/assert"
@@ -15,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/events"
+	"sigs.k8s.io/yaml"
 
 	"github.com/waybill-operator/waybill/api/v1alpha1"
 	"github.com/waybill-operator/waybill/internal/child"
@@ -65,7 +68,10 @@ func TestEachFaultOfARelayIsNamedAndMendsItself(t *testing.T) {
 	assert.Contains(t, h.WaitRelayReason("second", v1alpha1.ReasonConflicted), h.Namespace+"/orders")
 
 	t.Log("a suspended relay reports its backlog")
-	h.PatchRelay("orders", `{"suspend": true, "replicas": 1}`)
+	h.PatchRelay("orders", `{"suspend": true}`)
+	// One pod speaks for both, and the process of a deleted pod lingers, so each is asked while it can be.
+	h.WaitPods("orders", 2, func(s *relayspec.Status) bool { return s.Role == relayspec.RoleSuspended })
+	h.PatchRelay("orders", `{"replicas": 1}`)
 	h.WaitBoundary("fed", policy.Publish, policy.AtRisk)
 	h.WaitRelayReason("orders", v1alpha1.ReasonReady)
 	db.Exec(t, "INSERT INTO outbox (topic, created_at) SELECT $1, now() - interval '150 minutes' FROM generate_series(1, 340)", topic)
@@ -79,14 +85,15 @@ func TestPoliciesAppliedWithARelayAllGetItsBacklog(t *testing.T) {
 	t.Parallel()
 	h, db := newRelayHarness(t)
 	v := testenv.RabbitMQ(t)
-	h.Start()
 	h.ConnectRabbitMQ(v)
 	db.Exec(t, outboxTable)
 	insertRows(t, db, "order.placed", 50)
 
+	// The manager starts after them, as a slow test could not promise to apply them within policy.ApplyTime.
 	h.CreateRelay("orders", "table: outbox", toOrders)
 	h.CreatePolicy("prompt", boundQueue, "prompt", 1)
 	h.CreatePolicy("late", boundQueue, "late", 7) // more members than the cluster has nodes
+	h.Start()
 	h.WaitReason("prompt", v1alpha1.ConditionProgrammed, v1alpha1.ReasonProgrammed)
 	h.WaitRelay("orders", func(c *assert.CollectT, s v1alpha1.OutboxRelayStatus) { assert.Equal(c, "50+", s.Outbox.Parked) })
 
@@ -131,6 +138,18 @@ func TestPoliciesAppliedWithARelayAllGetItsBacklog(t *testing.T) {
 	testenv.WaitFor(t, "one replica", func() bool { return h.Exists("orders-relay", deployment) && *deployment.Spec.Replicas == 1 })
 }
 
+func TestANewRelayOnRabbitMQWaitsForTheRestOfItsApply(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		relay := &v1alpha1.OutboxRelay{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.Now()}}
+		require.NoError(t, yaml.UnmarshalStrict([]byte("{source: {postgres: {}}, rabbitmq: {exchange: orders}}"), &relay.Spec))
+		time.Sleep(time.Second)
+		// With no client, it can write nothing.
+		result, err := (&OutboxRelayReconciler{&auditor{}}).Reconcile(t.Context(), relay)
+		require.NoError(t, err)
+		assert.Equal(t, policy.ApplyTime-time.Second, result.RequeueAfter)
+	})
+}
+
 func TestManagerAndRelayFollowARotatedPassword(t *testing.T) {
 	t.Parallel()
 	h, db := newRelayHarness(t)
@@ -160,12 +179,17 @@ func TestManagerAndRelayFollowARotatedPassword(t *testing.T) {
 	h.CreateRelay("orders", "table: outbox", toOrders)
 	insertRows(t, db, "order.placed", 100)
 	waitQueueDepth(t, v, "stock", 100)
+	// Rows whose confirms were cut off would come twice, and pass for the next hundred.
+	testenv.WaitFor(t, "the relay to have its confirms", func() bool { return outboxIsEmpty(t, db) })
 	before := h.WaitRelay("orders", func(c *assert.CollectT, s v1alpha1.OutboxRelayStatus) { assert.NotEmpty(c, s.ActivePod) })
 
 	setPassword("second")
 	link.CloseConnections()
 	insertRows(t, db, "order.placed", 100)
-	assert.Contains(t, h.WaitRelayReason("orders", relayspec.ReasonBrokerUnavailable), "refused the login")
+	// The closed connection has the same reason.
+	testenv.WaitFor(t, "the refusal", func() bool {
+		return strings.Contains(h.WaitRelayReason("orders", relayspec.ReasonBrokerUnavailable), "refused the login")
+	})
 	h.SetSecret("rabbitmq", map[string]string{"username": user, "password": "second"})
 	waitQueueDepth(t, v, "stock", 200)
 	h.WaitRelayReason("orders", v1alpha1.ReasonReady)
@@ -265,7 +289,7 @@ func TestATenantsPodsGetNoneOfTheConnectionsCredentials(t *testing.T) {
 
 	owner.EditConnection("kafka", func(spec *v1alpha1.BrokerConnectionSpec) { spec.Sharing = nil })
 	tenant.WaitRelayReason("orders", v1alpha1.ReasonNotShared)
-	assert.False(t, tenant.Exists("orders-relay", &deployment))
+	testenv.WaitFor(t, "the Deployment to go", func() bool { return !tenant.Exists("orders-relay", &deployment) })
 }
 
 func TestTheBrokerIsNotAskedForARelayThatItsConnectionRefuses(t *testing.T) {

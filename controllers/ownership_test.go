@@ -123,6 +123,7 @@ func TestDeleteSparesATopicWhoseOtherReaderHasLostItsWayToTheCluster(t *testing.
 	topic := h.k.Name("orders")
 	h.CreatePolicy("maker", "{kafka: {topic: %s}, deletionPolicy: Delete}", topic)
 	h.WaitReady("maker")
+	h.k.AwaitTopic(t, topic)
 	h.Connect("second", kafkaSpec(h.k.Brokers))
 	h.CreatePolicy("other", "{connectionRef: {name: second}, kafka: {topic: %s}, management: Observe}", topic)
 	h.WaitReady("other")

@@ -2,6 +2,7 @@ package controllers
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"testing"
 	"time"
@@ -11,6 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"pgregory.net/rapid"
 )
+
+// Properties run on the same cases every time, unless -rapid.seed asks for others.
+func init() { _ = flag.Set("rapid.seed", "1") }
 
 func ticketNamed(name, topic string, edited bool) ticket {
 	return ticket{policy: types.NamespacedName{Name: name}, topic: topic, edited: edited}

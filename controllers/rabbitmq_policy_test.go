@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -35,12 +36,20 @@ type rabbitFlow struct {
 	ch    *amqp.Channel
 	// changes counts the manager's writes to the broker, and allowed is how many more it may make.
 	changes, allowed atomic.Int64
+	// readings is held by each of the manager's readings, which takes several requests.
+	readings sync.RWMutex
 }
 
 // rationedBroker stops in mid-plan when its allowance is spent, as a killed manager would.
 type rationedBroker struct {
 	broker
 	flow *rabbitFlow
+}
+
+func (b rationedBroker) Read(ctx context.Context, policies []*topology.Policy) (reading, error) {
+	b.flow.readings.RLock()
+	defer b.flow.readings.RUnlock()
+	return b.broker.Read(ctx, policies)
 }
 
 func (b rationedBroker) Apply(ctx context.Context, jobs []*topology.Job) {
@@ -137,7 +146,11 @@ func TestRabbitMQObjectsDeletedByHandComeBackWithAnEventAndAnIncident(t *testing
 		{"exchange orders", func() error { return f.ch.ExchangeDelete("orders", false, false) }, true},
 		{"queue q", func() error { return deleteQueue("q") }, true},
 	} {
-		require.NoError(t, c.remove())
+		// A reading that saw a queue and then missed its binding would count the one deletion as two incidents.
+		f.readings.Lock()
+		err := c.remove()
+		f.readings.Unlock()
+		require.NoError(t, err)
 		f.WaitAudits("inventory")
 		f.WaitEvent("inventory", "Repaired", c.object)
 		if c.loses {

@@ -15,7 +15,6 @@ import (
 
 	"github.com/waybill-operator/waybill/api/v1alpha1"
 	"github.com/waybill-operator/waybill/internal/kafka"
-	"github.com/waybill-operator/waybill/internal/policy"
 	"github.com/waybill-operator/waybill/internal/rabbitmq"
 	"github.com/waybill-operator/waybill/internal/replay"
 	"github.com/waybill-operator/waybill/pkg/consumer"
@@ -80,10 +79,16 @@ func startWorkloads(t *testing.T, broker subscription.Broker, names ...string) [
 	const terms = "retry: {maxAttempts: 1}, guarantee: ExactlyOnce, boundary: {type: PostgresTransaction, deduplication: {retention: 30d}}"
 	var connection delivery.Connection
 	var publisher delivery.Publisher
-	topic := "order.placed"
+	topic, awaitTopics := "order.placed", func(delivery.Settings) {}
 	if broker == subscription.Kafka {
 		k := testenv.Kafka(t)
 		topic, connection.Kafka = k.Name("orders"), &delivery.KafkaConnection{BootstrapServers: k.Brokers}
+		// Ready speaks for the manager's broker, and a client may ask another.
+		awaitTopics = func(s delivery.Settings) {
+			for _, name := range []string{s.Kafka.Topic, s.Kafka.DeadLetterTopic, s.Kafka.ReplayTopic} {
+				k.AwaitTopic(t, name)
+			}
+		}
 		h.ConnectKafka(k.Brokers)
 		for _, name := range names {
 			h.CreatePolicy(name, "{kafka: {topic: %s, consumerGroup: %s, partitions: 2}, %s}", topic, k.Name(name), terms)
@@ -117,6 +122,7 @@ func startWorkloads(t *testing.T, broker subscription.Broker, names ...string) [
 		settings, err := delivery.ParseSettings(func(key string) string { return keys[key] })
 		require.NoError(t, err)
 		w.settings = settings
+		awaitTopics(settings)
 		c, err := consumer.New(consumer.Config{Settings: settings, Connection: connection, ProbeInterval: 5 * time.Millisecond}, w.handle)
 		require.NoError(t, err)
 		subscription.Run(t, c)
@@ -290,8 +296,9 @@ func TestAReplaySaysWhyItCannotRunOrWillNotBeRead(t *testing.T) {
 	h.ConnectKafka(k.Brokers)
 	h.CreatePolicy("alone", "kafka: {topic: %s}", k.Name("t"))
 	h.CreatePolicy("idle", "{kafka: {topic: %s, consumerGroup: %s}, retry: {maxAttempts: 1}}", k.Name("t"), k.Name("g"))
-	h.WaitBoundary("idle", policy.DeadLetter, policy.Verified)
+	h.WaitReady("idle") // so the audit has read the group too
 	record := kafka.Record(&delivery.Message{ID: "a", Topic: h.Settings("idle")["WAYBILL_KAFKA_DLQ_TOPIC"]})
+	k.AwaitTopic(t, record.Topic)
 	require.NoError(t, k.Client(t).ProduceSync(t.Context(), record).FirstErr())
 
 	for _, target := range []string{"alone", "idle", "absent"} {

@@ -65,7 +65,12 @@ func TestEverySampleIsAdmittedAndItsPoliciesBecomeReady(t *testing.T) {
 	}
 	table := h.Kube.Kubectl(t, "-n", h.Namespace, "get", "dpol")
 	assert.Regexp(t, `NAME +CONNECTION +GUARANTEE +BOUNDARY +STATE +READY +REASON +AGE`, table)
-	assert.Regexp(t, `inventory +rabbitmq +ExactlyOnce +PostgresTransaction +Declared +True +Ready`, table)
+	// A queue can be Ready, and at risk, before its last member has started.
+	testenv.Eventually(t, func(c *assert.CollectT) {
+		table, err := h.Kube.TryKubectl("", "-n", h.Namespace, "get", "dpol")
+		require.NoError(c, err)
+		assert.Regexp(c, `inventory +rabbitmq +ExactlyOnce +PostgresTransaction +Declared +True +Ready`, table)
+	})
 }
 
 // varying is what differs between two runs.
@@ -79,19 +84,24 @@ var varying = []struct {
 	{regexp.MustCompile(`(?s)\nEvents:.*`), "\n"},
 }
 
+// checkPage waits for the page, whose lines come from statistics that each queue gives in its own time.
 func checkPage(h *harness, name, golden string) {
 	h.t.Helper()
-	page := strings.ReplaceAll(h.Kube.Kubectl(h.t, "-n", h.Namespace, "describe", "dpol", name), h.Namespace, "demo")
-	for _, part := range varying {
-		page = part.pattern.ReplaceAllString(page, part.fixed)
-	}
 	path := filepath.Join("testdata", golden)
-	if *updateGolden {
-		require.NoError(h.t, os.WriteFile(path, []byte(page), 0o644))
-	}
-	want, err := os.ReadFile(path)
-	require.NoError(h.t, err)
-	assert.Equal(h.t, string(want), page, "if the new page is right, run this test with -update")
+	testenv.Eventually(h.t, func(c *assert.CollectT) {
+		page, err := h.Kube.TryKubectl("", "-n", h.Namespace, "describe", "dpol", name)
+		require.NoError(c, err)
+		page = strings.ReplaceAll(page, h.Namespace, "demo")
+		for _, part := range varying {
+			page = part.pattern.ReplaceAllString(page, part.fixed)
+		}
+		if *updateGolden {
+			require.NoError(c, os.WriteFile(path, []byte(page), 0o644))
+		}
+		want, err := os.ReadFile(path)
+		require.NoError(c, err)
+		assert.Equal(c, string(want), page, "if the new page is right, run this test with -update")
+	})
 }
 
 func TestDescribeShowsTheVerdictLast(t *testing.T) {

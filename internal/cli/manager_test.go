@@ -90,6 +90,7 @@ func TestReplayOnKafkaWarnsThatNobodyReadsIt(t *testing.T) {
 		resourceText("DeliveryPolicy", "topic", "connectionRef: {name: kafka}, durability: {replicas: 1}, kafka: {topic: %s}", topic))
 	s.startManager()
 	s.waitPolicy("billing", isReady)
+	k.AwaitTopic(t, topology.DeadLetterTopic(group, topic))
 	require.NoError(t, k.Client(t).ProduceSync(t.Context(), &kgo.Record{Topic: topology.DeadLetterTopic(group, topic), Value: []byte("x")}).FirstErr())
 
 	replayed := s.run("dlq", "replay", "billing", "--reason", "mended").exits(t, 0)

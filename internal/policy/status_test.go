@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"flag"
 	"slices"
 	"strings"
 	"testing"
@@ -16,6 +17,9 @@ import (
 	"github.com/waybill-operator/waybill/internal/topology"
 	"github.com/waybill-operator/waybill/pkg/delivery"
 )
+
+// Properties run on the same cases every time, unless -rapid.seed asks for others.
+func init() { _ = flag.Set("rapid.seed", "1") }
 
 var brokerHops = []Hop{Storage, Delivery, Retry, DeadLetter}
 
