@@ -98,7 +98,7 @@ func (r *rig) awaitFlowing(ctx context.Context, routes []*route) error {
 	return nil
 }
 
-// drain waits until the outboxes are empty and every message has an effect or a dead letter. If
+// drain waits until no row is unsent and every message has an effect or a dead letter. If
 // that never happens the test goes on, so that the checker counts what is missing.
 func (r *rig) drain(t *testing.T) {
 	deadline := time.Now().Add(testenv.Patience)
@@ -106,7 +106,7 @@ func (r *rig) drain(t *testing.T) {
 		for from := 0; ; time.Sleep(pollEvery) {
 			r.readDeadLetters(t, route)
 			var unsent bool
-			require.NoError(t, r.db.QueryRow(t.Context(), `SELECT EXISTS (SELECT FROM `+route.flow.table()+`), (
+			require.NoError(t, r.db.QueryRow(t.Context(), `SELECT EXISTS (SELECT FROM `+route.flow.table()+` UNION ALL SELECT FROM `+route.flow.table()+`_parked), (
 					SELECT coalesce(min(n), $3) FROM (SELECT generate_series($2::int, $3::int - 1)
 					EXCEPT SELECT n FROM effects WHERE route = $1 AND n >= $2 EXCEPT SELECT unnest($4::int[])) missing (n))`,
 				route.Name, from, route.writer.taken(), slices.Collect(maps.Keys(route.deadLetters))).Scan(&unsent, &from))
@@ -114,7 +114,7 @@ func (r *rig) drain(t *testing.T) {
 				break
 			}
 			if time.Now().After(deadline) {
-				t.Errorf("%s did not drain: message %d of %d is missing; rows are left in the outbox: %t", route.Name, from, route.writer.taken(), unsent)
+				t.Errorf("%s did not drain: message %d of %d is missing; rows are unsent: %t", route.Name, from, route.writer.taken(), unsent)
 				break
 			}
 		}

@@ -66,8 +66,9 @@ func TakeQueue(ctx context.Context, url, queue string, visit Visit) error {
 	if err != nil {
 		return err
 	}
-	state, err := channel.QueueDeclarePassive(queue, true, false, false, false, nil)
-	if err != nil || state.Messages == 0 {
+	// A get counts exactly. A passive declare says 0 of a queue that is slow to answer.
+	delivery, open, err := channel.Get(queue, false)
+	if !open {
 		return err
 	}
 	const prefetch = 2000
@@ -78,11 +79,7 @@ func TakeQueue(ctx context.Context, url, queue string, visit Visit) error {
 	if err != nil {
 		return err
 	}
-	for left := state.Messages - 1; left >= 0; left-- {
-		delivery, open := <-deliveries
-		if !open {
-			return fmt.Errorf("%s kept %d of its %d messages", queue, left+1, state.Messages)
-		}
+	for left := delivery.MessageCount; ; left-- {
 		key, _ := delivery.Headers["key"].(string)
 		visit(number(delivery.Body), key)
 		if left%(prefetch/4) == 0 {
@@ -90,6 +87,11 @@ func TakeQueue(ctx context.Context, url, queue string, visit Visit) error {
 				return err
 			}
 		}
+		if left == 0 {
+			return channel.Close()
+		}
+		if delivery, open = <-deliveries; !open {
+			return fmt.Errorf("%s kept %d of its messages", queue, left)
+		}
 	}
-	return channel.Close()
 }

@@ -23,6 +23,8 @@ type Counts struct {
 	ExcessAttempts int `json:"excess_attempts"`
 	// Invented are copies, effects and dead letters of messages that were never committed.
 	Invented int `json:"invented"`
+	// Unwitnessed have an effect or a dead letter, but no copy of them was read, so their order went unchecked.
+	Unwitnessed int `json:"unwitnessed"`
 
 	// WireDuplicates are copies on the broker after a message's first.
 	WireDuplicates int `json:"wire_duplicates"`
@@ -42,6 +44,7 @@ func (c *Counts) Add(other Counts) {
 	c.Reordered += other.Reordered
 	c.ExcessAttempts += other.ExcessAttempts
 	c.Invented += other.Invented
+	c.Unwitnessed += other.Unwitnessed
 	c.WireDuplicates += other.WireDuplicates
 	c.FailedAttempts += other.FailedAttempts
 	c.DeadLettered += other.DeadLettered
@@ -57,6 +60,7 @@ func (c Counts) Err() error {
 	}{
 		{c.Lost, "lost messages"}, {c.RepeatedEffects, "repeated effects"}, {c.Reordered, "first copies or effects out of order"},
 		{c.ExcessAttempts, "messages with attempts past the limit"}, {c.Invented, "traces of messages that were never committed"},
+		{c.Unwitnessed, "handled messages of which no copy was read"},
 	} {
 		if count.n > 0 {
 			errs = append(errs, fmt.Errorf("%d %s", count.n, count.what))
@@ -152,6 +156,9 @@ func (e *Evidence) Judge(faults []Span) Counts {
 		c.RepeatedEffects += max(int(m.effects)-1, 0)
 		if e.pastLimit(attempts, int(m.copies), faults) {
 			c.ExcessAttempts++
+		}
+		if m.copies == 0 && (m.effects > 0 || m.deadLettered) {
+			c.Unwitnessed++
 		}
 		switch {
 		case m.effects > 0:

@@ -34,6 +34,7 @@ func TestEachBrokenPromiseIsCountedAndNothingElse(t *testing.T) {
 		{name: "an ordered effect is overtaken", ordered: true, copies: all, effects: []int{2, 0, 1, 3}, want: Counts{Reordered: 1}, broken: true},
 		{name: "a dead letter releases its key", ordered: true, copies: all, effects: []int{2, 0, 1, 3}, dead: []int{0}},
 		{name: "never committed", copies: []int{0, 1, 2, 3, 4}, effects: all, want: Counts{Invented: 1}, broken: true},
+		{name: "unread copies are no proof of order", copies: all[:1], effects: all, want: Counts{Unwitnessed: 3}, broken: true},
 		{name: "attempts run out", copies: all, effects: all[:3], dead: []int{3}, attempts: []int{1, 2}, want: Counts{FailedAttempts: 2, DeadLettered: 1}},
 		{name: "a dead letter with attempts left", copies: all, effects: all[:3], dead: []int{3}, want: Counts{DeadLettered: 1, DeadLetteredEarly: 1}},
 		{name: "the count starts over", copies: all, effects: all, attempts: []int{1, 1, 2}, faults: []Span{{at(5), at(6)}},
