@@ -36,6 +36,7 @@ func TestKafkaPolicyGetsItsTopicsAndDriftIsRepaired(t *testing.T) {
 	} {
 		h.alter(drift.topic, drift.key, drift.bad)
 		h.waitIncident("billing", drift.cause)
+		h.WaitReady("billing") // a broker that has yet to learn of the drift shows the good value too
 		h.waitConfig(drift.topic, drift.key, drift.good)
 	}
 	h.WaitEvent("billing", "Repaired", "min.insync.replicas")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,8 +17,18 @@ import (
 	"github.com/waybill-operator/waybill/test/testenv"
 )
 
-func TestKafkaReplicasRiseInPlaceUnderLoadAcrossARestart(t *testing.T) {
+var movingReplicas sync.Mutex
+
+// moveReplicasAlone keeps two managers from moving replicas on the shared cluster at once: one that
+// is done hands the brokers' throttle rates to the other's topic, whose policy may be gone by then.
+func moveReplicasAlone(t *testing.T) {
 	t.Parallel()
+	movingReplicas.Lock()
+	t.Cleanup(movingReplicas.Unlock)
+}
+
+func TestKafkaReplicasRiseInPlaceUnderLoadAcrossARestart(t *testing.T) {
+	moveReplicasAlone(t)
 	h := newKafkaHarness(t)
 	topic := h.createSingleReplica("orders", 3, nil)
 	producer := h.k.Client(t, kgo.DefaultProduceTopic(topic))
@@ -212,7 +223,7 @@ func TestKafkaOldTiersWhoseNamesEndInAHashAreAdoptedAgain(t *testing.T) {
 }
 
 func TestKafkaPolicyDeletedDuringAMoveLeavesNoThrottle(t *testing.T) {
-	t.Parallel()
+	moveReplicasAlone(t)
 	const leaders = "leader.replication.throttled.replicas"
 	k := testenv.Kafka(t)
 	h := kafkaHarness{newStoppedHarness(t), k}

@@ -200,6 +200,9 @@ func TestRabbitMQRetryIsEditedWithMessagesInEveryTierByAManagerThatIsKilled(t *t
 	testenv.Reject(f.t, f.ch, "q", 2)
 	hasten("q.retry.1.1h")
 	testenv.Reject(f.t, f.ch, "q", 1)
+	// The broker routes a rejected message later, by the bindings of that moment.
+	waitQueueDepth(t, f.vhost, "q.retry.1.1h", 1)
+	waitQueueDepth(t, f.vhost, "q.retry.2.2h", 1)
 
 	// Two new tiers, the second one swapped in, and the first unbound but not yet replaced.
 	f.allowed.Store(5)
