@@ -37,6 +37,8 @@ type subscription struct {
 	claim   *source.Claim
 	acks    *acker
 	journal *attemptJournal
+	// renewals are the calls of renew that are under way.
+	renewals sync.WaitGroup
 
 	ladder        sync.Mutex
 	ladderChecked time.Time
@@ -74,7 +76,7 @@ func (s *Source) subscribe(ctx context.Context, sink source.Sink, window *prefet
 	background.Go(sub.acks.run)
 	s.ready.Store(true)
 
-	lost := sub.pump(ctx, incoming, sink, window, &background)
+	lost := sub.pump(ctx, incoming, sink, window)
 
 	if lost {
 		s.ready.Store(false)
@@ -100,6 +102,9 @@ func (s *Source) subscribe(ctx context.Context, sink source.Sink, window *prefet
 		s.ready.Store(false)
 		flushCtx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 		defer cancel()
+		// A copy that is on its way would be a duplicate, unless its original is acked.
+		context.AfterFunc(flushCtx, sub.claim.End)
+		sub.renewals.Wait()
 		if err := sub.acks.await(flushCtx); err != nil {
 			s.Logger.Warn("The broker did not answer the last acks, so the next consumer may repeat some messages", "error", err)
 		}
@@ -108,6 +113,7 @@ func (s *Source) subscribe(ctx context.Context, sink source.Sink, window *prefet
 	}
 	sub.journal.close()
 	hangUp()
+	sub.renewals.Wait()
 	background.Wait()
 	return err
 }
@@ -131,7 +137,7 @@ func discard(incoming <-chan amqp.Delivery) {
 }
 
 // pump offers deliveries to the engine, and reports whether it stopped because the subscription was lost.
-func (s *subscription) pump(ctx context.Context, incoming <-chan amqp.Delivery, sink source.Sink, window *prefetchWindow, background *sync.WaitGroup) bool {
+func (s *subscription) pump(ctx context.Context, incoming <-chan amqp.Delivery, sink source.Sink, window *prefetchWindow) bool {
 	window.restart(time.Now())
 	for {
 		select {
@@ -149,7 +155,7 @@ func (s *subscription) pump(ctx context.Context, incoming <-chan amqp.Delivery, 
 				return false
 			}
 			if s.wornOut(&raw) {
-				background.Go(func() { s.renew(d, sink) })
+				s.renewals.Go(func() { s.renew(d, sink) })
 			} else {
 				sink.Offer(d)
 			}
@@ -167,7 +173,10 @@ func (s *subscription) renew(d *source.Delivery, sink source.Sink) {
 	ctx, cancel := context.WithTimeout(s.claim.Open(), dialTimeout)
 	defer cancel()
 	receipt := receiptOf(d)
-	if _, err := s.journal.connect(ctx); err == nil {
+	if _, err := s.journal.connect(ctx); err == nil && ctx.Err() == nil {
+		// Once the copy is sent, a stop waits for its confirm.
+		ctx, cancel := context.WithTimeout(s.claim.Held(), dialTimeout)
+		defer cancel()
 		if s.replay.PublishRaw(ctx, []Publishing{receipt.copyWith(nil, true)})[0].Outcome == delivery.Confirmed {
 			s.acks.add(receipt.tag, d.Size)
 			return
