@@ -15,6 +15,7 @@ import (
 
 	"github.com/waybill-operator/waybill/api/v1alpha1"
 	"github.com/waybill-operator/waybill/internal/kafka"
+	"github.com/waybill-operator/waybill/internal/kafka/kafkatest"
 	"github.com/waybill-operator/waybill/internal/rabbitmq"
 	"github.com/waybill-operator/waybill/internal/replay"
 	"github.com/waybill-operator/waybill/pkg/consumer"
@@ -84,11 +85,7 @@ func startWorkloads(t *testing.T, broker subscription.Broker, names ...string) [
 		k := testenv.Kafka(t)
 		topic, connection.Kafka = k.Name("orders"), &delivery.KafkaConnection{BootstrapServers: k.Brokers}
 		// Ready speaks for the manager's broker, and a client may ask another.
-		awaitTopics = func(s delivery.Settings) {
-			for _, name := range []string{s.Kafka.Topic, s.Kafka.DeadLetterTopic, s.Kafka.ReplayTopic} {
-				k.AwaitTopic(t, name)
-			}
-		}
+		awaitTopics = func(s delivery.Settings) { kafkatest.AwaitTopics(t, k, s.Kafka) }
 		h.ConnectKafka(k.Brokers)
 		for _, name := range names {
 			h.CreatePolicy(name, "{kafka: {topic: %s, consumerGroup: %s, partitions: 2}, %s}", topic, k.Name(name), terms)
